@@ -1,0 +1,1 @@
+"""Cameras, files and Arrow data as batches of frames."""

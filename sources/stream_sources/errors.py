@@ -1,0 +1,5 @@
+"""The error that sources raise."""
+
+
+class SourceError(ValueError):
+    """A source cannot be read as it was given. The message names the source and the remedy."""

@@ -1,0 +1,1 @@
+"""Keeps a vision model adapted to live image streams, without labels."""
