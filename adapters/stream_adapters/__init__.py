@@ -1,1 +1,23 @@
-"""Learners and the parts they are made of."""
+"""Learners and the parts they are made of. Imports torch; never Ray or Prometheus."""
+
+from stream_adapters.batch_learner import BatchLearner, BatchOptions
+from stream_adapters.errors import AdapterError
+from stream_adapters.learner import Answer, Learner, Output
+from stream_adapters.models.load import load_model
+from stream_adapters.options import Options, option
+from stream_adapters.registry import adapt, find_method, method_names
+
+__all__ = [
+    "AdapterError",
+    "Answer",
+    "BatchLearner",
+    "BatchOptions",
+    "Learner",
+    "Options",
+    "Output",
+    "adapt",
+    "find_method",
+    "load_model",
+    "method_names",
+    "option",
+]

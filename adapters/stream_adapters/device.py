@@ -1,0 +1,37 @@
+"""Choosing a device and preparing the process to compute on it."""
+
+import ctypes
+import functools
+import platform
+
+import torch
+
+from stream_adapters.errors import AdapterError
+
+# Parameter numbers from glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def pick_device(name: str | torch.device) -> torch.device:
+    """Resolve `auto`, `cpu`, `cuda` or `cuda:N` to a device that exists."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise AdapterError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.") from None
+    if device.type not in ("cpu", "cuda"):
+        raise AdapterError(f"The device {name!r} is not supported. Use auto, cpu, cuda or cuda:N.")
+    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+        raise AdapterError(f"The device {name!r} was asked for, but there are {count} GPUs. Use cpu or auto.")
+    return device
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Make glibc reuse freed activations instead of unmapping them and faulting them in on every pass."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)  # other arenas unmap their heaps whatever the threshold

@@ -1,0 +1,54 @@
+"""Adapted weights that load without this package."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from stream_adapters.errors import AdapterError
+from stream_adapters.learner import Learner, autograd
+from stream_adapters.models.weights import METADATA_KEY
+
+
+def check_export(learner: Learner[Any], path: Path) -> None:
+    """Refuse a format that cannot hold this learner's model."""
+    suffix = path.suffix.lower()
+    if suffix not in (".safetensors", ".pt2"):
+        raise AdapterError(f"Cannot export to {path}. The name must end in .safetensors or .pt2.")
+    if suffix == ".safetensors" and not all(layer.standard for layer in learner.model.norms):
+        raise AdapterError(
+            f"The method {learner.name!r} has layers of its own, which weights alone cannot hold. "
+            f"Export a torch.export program: {path.with_suffix('.pt2')}."
+        )
+    if suffix == ".pt2" and learner.model.card.size is None:
+        raise AdapterError("A .pt2 program needs the input size. Give adapt() a size.")
+
+
+def export(learner: Learner[Any], path: str | os.PathLike[str]) -> None:
+    """Write the adapted network, which takes the same input and gives the same outputs as the original.
+
+    A `.safetensors` file holds a state dict for the original architecture; a `.pt2` file is a
+    `torch.export` program for any batch size. Either carries the preprocessing as JSON.
+    """
+    path = Path(path)
+    check_export(learner, path)
+    card = learner.model.card
+    metadata = {METADATA_KEY: card.to_json()}
+    with autograd(False):
+        if path.suffix.lower() == ".safetensors":
+            state, adapted = learner.source.net.state_dict(), learner.model.net.state_dict()
+            tensors = {
+                key: adapted.get(key, value).cpu().contiguous().clone() for key, value in state.items()
+            }
+            save_file(tensors, path, metadata)
+        else:
+            assert card.size is not None
+            net = copy.deepcopy(learner.model.net).cpu().requires_grad_(False)
+            for parameter in net.parameters():
+                parameter.data = parameter.data.contiguous()
+            batch = {0: torch.export.Dim.AUTO}
+            program = torch.export.export(net, (torch.zeros(2, 3, *card.size),), dynamic_shapes=(batch,))
+            torch.export.save(program, path, extra_files=metadata)

@@ -1,0 +1,186 @@
+"""A network as learners use it: pixels in, logits out, with cheap copies that own only what they adapt."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stream_adapters.errors import AdapterError
+from stream_adapters.models.card import Card
+from stream_adapters.options import Regime
+from stream_adapters.parts.norms import Norm, Observation, swap_norms
+
+BATCH_NORM = (nn.BatchNorm2d,)
+AFFINE_LAYERS = (*BATCH_NORM, nn.BatchNorm1d, nn.GroupNorm, nn.LayerNorm)
+SMALL_SIDE = 64
+
+
+def head_of(net: nn.Module) -> str:
+    """The name of the layer that makes the logits: the last linear or convolutional one."""
+    layers = [name for name, layer in net.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    if not layers:
+        raise AdapterError("The model has no linear or convolutional layer to make logits with.")
+    return str(layers[-1])
+
+
+def unit_range(images: Tensor) -> Tensor:
+    """uint8 pixels as floats in [0, 1]. Floats are taken to be in that range already."""
+    return images / 255 if images.dtype == torch.uint8 else images
+
+
+class Classifier:
+    """A private copy of the user's network, always in evaluation mode, with its preprocessing."""
+
+    def __init__(self, net: nn.Module, card: Card, device: torch.device) -> None:
+        if card.mean is None or card.std is None:
+            raise AdapterError(
+                "The model does not say how its input is normalised. Give the mean and std that it was "
+                "trained with (--mean, --std); use 0 and 1 if it takes pixels in [0, 1]."
+            )
+        self.card, self.device = card, device
+        self.net = copy.deepcopy(net).eval().requires_grad_(False).to(device, torch.float32)
+        self.net.zero_grad()
+        self._use_layout(torch.channels_last)
+        mean, std = (torch.tensor(values, device=device).view(1, 3, 1, 1) for values in (card.mean, card.std))
+        self._scale, self._shift = 1 / std, -mean / std
+        self._state: dict[str, Tensor] = {}
+        self.norms: list[Norm] = []
+        self.num_classes = self._count_classes()
+        self.class_names = list(card.class_names or map(str, range(self.num_classes)))
+        if len(self.class_names) != self.num_classes:
+            raise AdapterError(
+                f"{len(self.class_names)} class names for {self.num_classes} classes. Name each."
+            )
+        if card.threshold is not None and self.num_classes != 2:
+            raise AdapterError(
+                f"A threshold needs a two-class model; this one has {self.num_classes} classes."
+            )
+
+    @property
+    def regime(self) -> Regime:
+        """Which of a paper's settings suit this model."""
+        if self.num_classes > 100 or max(self.card.size or (0,)) > SMALL_SIDE:
+            return "imagenet"
+        return "cifar10" if self.num_classes <= 10 else "cifar100"
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Logits [N, K] for uint8 or [0, 1] images, using stored statistics. One logit z becomes (0, z)."""
+        logits = self._logits(images)
+        if logits.shape[1] != self.num_classes:
+            raise AdapterError(
+                f"The model returned {logits.shape[1]} logits where its last layer has {self.num_classes}. "
+                "Give its input size, so that they can be counted."
+            )
+        return logits
+
+    def observe(self, images: Tensor, labels: Tensor | None = None) -> tuple[Tensor, Observation]:
+        """Logits with the swapped layers looking at this batch. They store nothing before a commit."""
+        observation = Observation(labels)
+        for norm in self.norms:
+            norm.observation = observation
+        try:
+            return self(images), observation
+        finally:
+            for norm in self.norms:
+                norm.observation = None
+
+    @contextmanager
+    def features(self) -> Iterator[list[Tensor]]:
+        """Collect the input of the head, as [N, D], from each pass made inside the block."""
+        found: list[Tensor] = []
+
+        def collect(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            found.append(inputs[0].mean((2, 3)) if inputs[0].ndim == 4 else inputs[0].flatten(1))
+
+        with self.net.get_submodule(head_of(self.net)).register_forward_pre_hook(collect):
+            yield found
+
+    def affine_names(self, layers: tuple[type[nn.Module], ...] = AFFINE_LAYERS) -> list[str]:
+        """The names of the scales and shifts of normalisation layers."""
+        return [
+            name
+            for name, _ in self.net.named_parameters()
+            if isinstance(self.net.get_submodule(name.rpartition(".")[0]), layers)
+        ]
+
+    def clone(
+        self,
+        *,
+        owns: Iterable[str] = (),
+        trains: bool = True,
+        norm: Callable[[nn.BatchNorm2d], Norm] | None = None,
+    ) -> "Classifier":
+        """A copy that shares every parameter but those it `owns`, with each 2-D BatchNorm made a `norm`."""
+        twin = copy.copy(self)
+        owned = list(owns)
+        private = {id(self.net.get_parameter(name)) for name in owned}
+        private |= {id(buffer) for layer in self.norms for buffer in layer.buffers()}
+        tensors = (*self.net.parameters(), *self.net.buffers())
+        twin.net = copy.deepcopy(self.net, {id(t): t for t in tensors if id(t) not in private})
+        if norm is not None:
+            swap_norms(twin.net, norm)
+        twin.norms = [layer for layer in twin.net.modules() if isinstance(layer, Norm)]
+        statistics = {id(buffer) for layer in twin.norms for buffer in layer.buffers()}
+        twin._state = {name: twin.net.get_parameter(name) for name in owned}
+        twin._state |= {name: buffer for name, buffer in twin.net.named_buffers() if id(buffer) in statistics}
+        for parameter in twin.parameters:
+            parameter.requires_grad_(trains)
+        return twin
+
+    def with_norms(self) -> "Classifier":
+        """This copy, for a method that is nothing without swapped layers."""
+        if not self.norms:
+            raise AdapterError("It adapts 2-D BatchNorm layers, and there are none. Try tent or cotta.")
+        return self
+
+    @property
+    def parameters(self) -> list[nn.Parameter]:
+        """The parameters that this copy owns."""
+        return [tensor for tensor in self._state.values() if isinstance(tensor, nn.Parameter)]
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Owned parameters and the statistics of swapped layers: all that can differ from the source."""
+        return dict(self._state)
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        if {k: v.shape for k, v in state.items()} != {k: v.shape for k, v in self._state.items()}:
+            raise AdapterError("its tensors have other names or shapes. Use the model that made it.")
+        with torch.no_grad():
+            for name, tensor in self._state.items():
+                tensor.copy_(state[name])
+
+    def _use_layout(self, layout: torch.memory_format) -> None:
+        self._layout = layout
+        for parameter in self.net.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.to(memory_format=layout)
+
+    def _logits(self, images: Tensor) -> Tensor:
+        x = torch.addcmul(self._shift, unit_range(images), self._scale)
+        try:
+            output: Any = self.net(x.to(memory_format=self._layout))
+        except RuntimeError as error:
+            # Networks that flatten with .view() only work on contiguous activations.
+            if self._layout == torch.contiguous_format or "view size is not compatible" not in str(error):
+                raise
+            self._use_layout(torch.contiguous_format)
+            return self._logits(images)
+        logits = getattr(output, "logits", output)
+        if not isinstance(logits, Tensor) or logits.numel() != logits.shape[:2].numel():
+            found = f"shape {list(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
+            raise AdapterError(f"The model must return logits of shape [N, classes], not {found}.")
+        logits = logits.reshape(len(images), -1)
+        return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+
+    def _count_classes(self) -> int:
+        if self.card.size is None:
+            return max(2, len(self.net.get_parameter(f"{head_of(self.net)}.weight")))
+        height, width = self.card.size
+        try:
+            return self._logits(torch.zeros(2, 3, height, width, device=self.device)).shape[1]
+        except (RuntimeError, AssertionError, TypeError) as error:
+            raise AdapterError(f"The model does not take RGB images of {height}x{width}: {error}") from error

@@ -1,0 +1,90 @@
+"""The methods that exist, and `adapt`, which applies one to a model."""
+
+from collections.abc import Mapping, Sequence
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import torch
+from torch import nn
+
+from stream_adapters.device import keep_freed_memory, pick_device
+from stream_adapters.errors import AdapterError, nearest
+from stream_adapters.learner import Learner, autograd
+from stream_adapters.models.card import card_of
+from stream_adapters.models.classifier import Classifier
+from stream_adapters.options import resolve
+from stream_adapters.user_code import import_object, names_a_file
+
+ENTRY_POINT_GROUP = "stream_engine.methods"
+
+_BUILT_IN = {
+    "frozen": "frozen:Frozen",
+    "norm": "norm:BatchNormAdaptation",
+    "tent": "tent:Tent",
+    "cotta": "cotta:Cotta",
+    "note": "note:Note",
+}
+
+
+def method_names() -> list[str]:
+    return list(_registered())
+
+
+def find_method(name: str) -> type[Learner[Any]]:
+    """The learner class for a registered name, or for `path/to/file.py:Class`."""
+    if names_a_file(name):
+        found = import_object(name)
+    elif name in (known := _registered()):
+        found = known[name].load()
+    else:
+        raise AdapterError(f"Unknown method {name!r}.{nearest(name, known)} The methods: {', '.join(known)}.")
+    if not (isinstance(found, type) and issubclass(found, Learner)):
+        raise AdapterError(f"The method {name!r} must be a subclass of stream_adapters.Learner.")
+    return found
+
+
+def make_learner(source: Classifier, method: str, options: Mapping[str, object], seed: int) -> Learner[Any]:
+    """A learner on `source`, whose weights any number of learners can share."""
+    kind = find_method(method)
+    keep_freed_memory()
+    return kind(method, source, resolve(kind.options_type, options, source.regime, method), seed)
+
+
+def adapt(
+    model: nn.Module,
+    method: str,
+    *,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    size: int | Sequence[int] | None = None,
+    class_names: Sequence[str] | None = None,
+    threshold: float | None = None,
+    device: str | torch.device | None = None,
+    seed: int = 0,
+    **options: object,
+) -> Learner[Any]:
+    """A learner on a copy of `model`, which is left untouched.
+
+    `mean` and `std` are needed unless the model came from `load_model` or timm. With a `size`, images of
+    another size are resized whole. `threshold` is the probability from which a two-class model answers
+    class 1. The device is the model's own by default. Other keywords are the method's options.
+    """
+    if not isinstance(model, nn.Module):
+        raise AdapterError(f"adapt() takes a torch.nn.Module, not {model!r}. Get one from load_model().")
+    card = card_of(model).override(
+        mean=mean, std=std, size=size, class_names=class_names, threshold=threshold
+    )
+    where = pick_device(device or next(model.parameters(), torch.empty(0)).device)
+    with autograd(False):
+        return make_learner(Classifier(model, card, where), method, options, seed)
+
+
+def _registered() -> dict[str, EntryPoint]:
+    known = {
+        name: EntryPoint(name, f"stream_adapters.methods.{target}", ENTRY_POINT_GROUP)
+        for name, target in _BUILT_IN.items()
+    }
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        if known.setdefault(entry.name, entry) is not entry:
+            raise AdapterError(f"Two methods are named {entry.name!r}. Rename or uninstall {entry.value}.")
+    return known
