@@ -25,7 +25,7 @@ class Card:
     size: Size | None = None
     mean: Channels | None = None
     std: Channels | None = None
-    crop_fraction: float = 1.0
+    crop_fraction: float | None = None
     interpolation: str = "bilinear"
     class_names: tuple[str, ...] | None = None
     aliases: Mapping[str, int] = field(default_factory=dict, repr=False)

@@ -60,6 +60,10 @@ class Classifier:
                 f"A threshold needs a two-class model; this one has {self.num_classes} classes."
             )
 
+    def on(self, device: torch.device) -> "Classifier":
+        """The same model on a device."""
+        return self if device == self.device else Classifier(self.net, self.card, device)
+
     @property
     def regime(self) -> Regime:
         """Which of a paper's settings suit this model."""

@@ -1,0 +1,46 @@
+"""Matching a source's labels to a model's classes."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+from stream_sources.errors import SourceError
+
+UNLABELLED = -1
+
+
+class Classes:
+    """A model's classes, found by name or alias whatever the case, spacing and accents' encoding."""
+
+    def __init__(self, names: Sequence[str], aliases: Mapping[str, int] | None = None) -> None:
+        self.count = len(names)
+        self.named = list(names) != [str(index) for index in range(self.count)]
+        self._exact = {name: index for index, name in enumerate(names)}
+        self._loose = _unambiguous(aliases or {}) | _unambiguous(self._exact)
+
+    def find(self, name: str) -> int | None:
+        return self._exact[name] if name in self._exact else self._loose.get(_key(name))
+
+    def match(self, label: int | None, name: str | None) -> int | None:
+        """A frame's class id, `UNLABELLED`, or None for a name that the model lacks. Names come first."""
+        if name is not None and (self.named or label is None):
+            return self.find(name)
+        if label is None or label == UNLABELLED:
+            return UNLABELLED
+        if not 0 <= label < self.count:
+            raise SourceError(
+                f"The label {label} is not one of the model's classes, 0 to {self.count - 1}. "
+                "Use class names, or -1 for no label."
+            )
+        return label
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
+
+
+def _unambiguous(ids: Mapping[str, int]) -> dict[str, int]:
+    owners: dict[str, set[int]] = {}
+    for name, index in ids.items():
+        owners.setdefault(_key(name), set()).add(index)
+    return {key: min(found) for key, found in owners.items() if len(found) == 1}

@@ -1,0 +1,1 @@
+"""What is known of each stream, and the ways in which it is shown."""

@@ -1,0 +1,1 @@
+"""From settings to running actors, and the loop that drives them."""

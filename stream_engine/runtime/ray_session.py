@@ -1,0 +1,159 @@
+"""Starting a private Ray, or joining a cluster. Nothing else in the project calls `ray.init`.
+
+Ray's defaults listen on every interface, probe a public address to learn the machine's own, and ask the
+clouds' metadata services even with usage reports off. The private Ray does none of that.
+"""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray._private import node, ray_constants
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+from stream_engine.errors import UsageError
+
+LOOPBACK = ("127.0.0.1", "localhost")
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+_OBJECT_STORE_BYTES = 2 << 30
+_EXIT_SECONDS, _CONNECT_SECONDS = 3, 5
+
+
+@contextmanager
+def ray_session(address: str | None) -> Iterator[None]:
+    """Ray for the length of the block. One that the program has started itself is used and left running."""
+    if ray.is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        # Under `uv run`, Ray would otherwise package the working directory and reinstall everything.
+        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        with _own_sigterm_handler():
+            stack.enter_context(_private() if address is None else _joined(address))
+        yield
+
+
+@contextmanager
+def private_settings() -> Iterator[None]:
+    """Whatever Ray starts inside the block binds loopback, needs a fresh token and contacts nothing."""
+    variables = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_ROTATION_MAX_BYTES": str(8 << 20),
+        "RAY_ROTATION_BACKUP_COUNT": "2",
+    }
+    with (
+        _loopback_node(),
+        _environment(variables),
+        # The API server makes the metadata requests, and has no switch for them.
+        patch.object(node.Node, "start_api_server"),
+    ):
+        AuthenticationTokenLoader.instance().reset_cache()
+        try:
+            yield
+        finally:
+            AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def _loopback_node() -> Iterator[None]:
+    """Despite its name this works on Linux, and it is the only way to a node address of 127.0.0.1."""
+    with (
+        _environment({ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # this process has read it already
+    ):
+        yield
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set these and later restore these alone: the program may change others in the meantime."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
+def _private() -> Iterator[None]:
+    # Socket paths below the folder may not pass 107 bytes, which a deep TMPDIR would break.
+    base = os.environ.get("RAY_TMPDIR") or ("/tmp" if len(tempfile.gettempdir()) > 20 else None)
+    with (
+        private_settings(),
+        tempfile.TemporaryDirectory(None, "ray-", base, ignore_cleanup_errors=True) as folder,
+    ):
+        others = set(psutil.Process().children())
+        started: set[psutil.Process] = set()
+        try:
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                resources={"TPU": 0},  # detecting TPUs asks a metadata service
+                object_store_memory=min(_OBJECT_STORE_BYTES, psutil.virtual_memory().available // 4),
+                _temp_dir=folder,
+                **_QUIET,
+            )
+            started = set(psutil.Process().children()) - others
+            yield
+        finally:
+            _shut_down(started)
+
+
+def _shut_down(started: set[psutil.Process]) -> None:
+    """Ray does not wait for its workers and agents, so they are followed here."""
+    family = set(started)
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            family.update(process.children(recursive=True))
+    ray.shutdown()
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(family, timeout=_EXIT_SECONDS)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    host, _, port = address.rpartition(":")
+    if address != "auto":
+        if not port.isdecimal() or "/" in host or not host:
+            raise UsageError(f"The Ray address must be HOST:PORT or auto, not {address!r}.")
+        try:  # Ray itself would retry for minutes
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        except (OSError, OverflowError) as error:
+            raise UsageError(f"No Ray cluster answers at {address}: {error}") from error
+    with ExitStack() as stack:
+        if host in LOOPBACK:
+            stack.enter_context(_loopback_node())
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(address=address, **_QUIET)
+        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+            raise UsageError(f"Cannot join the Ray cluster at {address}: {error}") from error
+        yield
+
+
+@contextmanager
+def _own_sigterm_handler() -> Iterator[None]:
+    """`ray.init` installs a handler that exits at once. Put the program's own back."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
