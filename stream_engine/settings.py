@@ -105,7 +105,7 @@ class ModelSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(ModelSettings):
     method: str | None = setting(None, "The learner; see `stream-engine methods`.", metavar="NAME")
-    seed: int = setting(0, "Seed of the learner's random choices.", int, "N")
+    seed: int = setting(0, "Seed of the random choices.", int, "N", bounds=(0, float("inf")))
     max_frames: int | None = setting(
         None, "End each stream after so many.", int, "N", bounds=(1, float("inf"))
     )

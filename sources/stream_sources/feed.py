@@ -159,10 +159,7 @@ class Feed:
         decoded = []
         for row, frame in group:
             try:
-                image = frame.image
-                decoded.append(
-                    (row, image if isinstance(image, np.ndarray) else self._options.fit(decode(image)))
-                )
+                decoded.append((row, self._options.fit(decode(frame.image))))
             except SourceError as error:
                 with self._changed:
                     self._news.dropped["unreadable"] += 1

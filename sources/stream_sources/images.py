@@ -17,8 +17,10 @@ Stored = bytes | Path | Callable[[], Image]
 _CHANNEL_COUNTS = (3, 1, 4)
 
 
-def decode(stored: Stored) -> Image:
+def decode(stored: Image | Stored) -> Image:
     """An upright RGB image. Decoding from memory refuses half-written files, which `cv2.imread` pads."""
+    if isinstance(stored, np.ndarray):
+        return stored
     if callable(stored):
         return stored()
     try:

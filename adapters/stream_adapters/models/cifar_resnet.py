@@ -19,7 +19,8 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
         if self.padding:
-            x = F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.padding, self.padding))
+            # Pooling, unlike slicing and mean(), keeps the gradient channels-last.
+            x = F.pad(F.avg_pool2d(x, 1, 2), (0, 0, 0, 0, self.padding, self.padding))
         return y.add_(x).relu_()
 
 
@@ -38,5 +39,5 @@ class CifarResNet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.layer3(self.layer2(self.layer1(self.bn1(self.conv1(x)).relu_())))
-        logits: Tensor = self.linear(x.mean((2, 3)))
+        logits: Tensor = self.linear(F.avg_pool2d(x, x.shape[2:]).flatten(1))
         return logits
