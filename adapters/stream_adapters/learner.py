@@ -114,6 +114,11 @@ class Learner(ABC, Generic[OptionsT]):
         with autograd(False):
             return self._output(self._answer(self._accept(images)))
 
+    def glance(self, images: Images) -> Output:
+        """Predict with one plain pass of the model as it stands, for frames that there is no time for."""
+        with autograd(False):
+            return self._output(Answer(self.model(self._accept(images))))
+
     def infer(self, images: Images) -> tuple[Output, Pending]:
         """Predict and change nothing. Pass the second result to `learn`, or drop it."""
         with autograd(self.keeps_graph):

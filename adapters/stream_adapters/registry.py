@@ -23,6 +23,13 @@ _BUILT_IN = {
     "tent": "tent:Tent",
     "cotta": "cotta:Cotta",
     "note": "note:Note",
+    "rotta": "rotta:Rotta",
+    "tribe": "tribe:Tribe",
+    "roid": "roid:Roid",
+    "eata": "eata:Eata",
+    "sar": "sar:Sar",
+    "lame": "lame:Lame",
+    "unmix": "unmix:Unmix",
 }
 
 

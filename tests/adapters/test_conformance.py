@@ -12,7 +12,10 @@ from stream_adapters import adapt, find_method, method_names
 from support import PLAIN, frames, normalised, same, tensors_in, tiny_net
 
 # (method, check): the reason. Exempt single checks, never a method.
-EXEMPT = {("frozen", "test_learns_from_single_frames"): "it never learns"}
+EXEMPT = {
+    ("frozen", "test_learns_from_single_frames"): "it never learns",
+    ("lame", "test_learns_from_single_frames"): "it refines answers and never changes the model",
+}
 QUICKER = {"cotta": {"views": 2, "gate": 1}}
 
 

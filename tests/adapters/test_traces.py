@@ -15,6 +15,12 @@ TRACES = {
     "tent": ("tent", {}, 1.4e-3),
     "cotta": ("cotta", COTTA | {"optimizer": "nesterov", "lr": 0.01}, 6e-2),
     "note": ("note", {}, 1e-5),
+    "rotta": ("rotta", {"augment": "none"}, 1.7e-3),
+    "lame": ("lame", {}, 5e-6),
+    "eta": ("eata", {"fisher": 0}, 1.1e-2),
+    "sar": ("sar", {}, 6e-4),
+    "roid": ("roid", {"consistency": False}, 1e-4),
+    "tribe": ("tribe", {"augment": "none"}, 5e-4),
 }
 
 
@@ -26,7 +32,9 @@ def test_matches_the_published_code(trace):
     learner = adapt(load_model("cifar-resnet20", RESNET20), method, **options)
     batches = cifar("gaussian_noise", 512)[: len(expected)].split(64)
     outputs = [learner.step(batch) for batch in batches]
-    found = torch.cat([out.logits for out in outputs])
+    found = torch.cat([out.probs if trace == "lame" else out.logits for out in outputs])
+    if trace == "roid":  # the published prior sums to 1, and ours to the number of classes
+        found /= 10
     difference = np.abs(found.numpy() - expected).max()
     print(f"{trace}: largest difference {difference:.1e}")
     assert difference <= max(5 * noise, 1e-3)

@@ -43,6 +43,11 @@ class FrameStore:
         self._slots[slots] = resized(images.to(self._device), (self._slots.shape[2], self._slots.shape[3]))
         self.count = max(self.count, max(slots) + 1)
 
+    def put_chosen(self, slots: list[int | None], images: Tensor) -> None:
+        """Store each image that has a slot. Of several with the same slot, the last stays."""
+        kept = {slot: index for index, slot in enumerate(slots) if slot is not None}
+        self.put(list(kept), images[list(kept.values())])
+
     def append(self, images: Tensor) -> None:
         self.put(list(range(self.count, self.count + len(images))), images)
 
@@ -65,13 +70,12 @@ class BalancedReservoir:
 
     def offer(self, images: Tensor, classes: list[int], seed: int) -> None:
         """The draws depend on the seed and the frame's number alone, so batching changes nothing."""
-        kept: dict[int, int] = {}
-        first = self._offered.total()
-        for index, predicted in enumerate(classes):
-            if (slot := self._choose_slot(predicted, random.Random(f"{seed}/{first + index}"))) is not None:
+        slots = []
+        for number, predicted in enumerate(classes, self._offered.total()):
+            slots.append(slot := self._choose_slot(predicted, random.Random(f"{seed}/{number}")))
+            if slot is not None:
                 self.classes[slot : slot + 1] = [predicted]
-                kept[slot] = index
-        self.frames.put(list(kept), images[list(kept.values())])
+        self.frames.put_chosen(slots, images)
 
     def _choose_slot(self, predicted: int, rng: random.Random) -> int | None:
         self._offered[predicted] += 1

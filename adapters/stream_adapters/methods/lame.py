@@ -1,0 +1,80 @@
+"""LAME (Boudiaf, Mueller, Ben Ayed and Bertinetto, "Parameter-free Online Test-time Adaptation", CVPR 2022).
+
+Rule: the model stays frozen. Within a batch, each frame's probabilities are pulled toward those of frames
+with similar features, until nothing changes. The result is more confident than the model.
+
+Departures: a small batch is refined together with the frames before it, and a lone frame keeps the model's
+answer. Identical frames are perfect neighbours rather than NaN.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stream_adapters.learner import Answer, Learner
+from stream_adapters.options import Options, option
+from stream_adapters.parts.values import Values
+
+_MOST_ITERATIONS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class LameOptions(Options):
+    affinity: Literal["rbf", "knn", "linear"] = option("rbf", "How features become a pull between frames.")
+    neighbours: int = option(5, "The neighbours that count, or that set the rbf's width.", low=1)
+    min_batch: int = option(16, "Smaller batches are refined with earlier frames...", low=1)
+    window: int = option(64, "...up to this many in all.", low=1, high=4096)
+
+
+class Lame(Learner[LameOptions]):
+    """Pools the answers of similar frames in a batch. Strong on clean class runs; harmful if shuffled."""
+
+    options_type = LameOptions
+
+    def build(self) -> None:
+        self.model = self.source
+        self.past = self.keep("past", Values(self.source.device, probs=None, features=None))
+
+    def answer(self, images: Tensor) -> Answer:
+        with self.model.features() as found:
+            probs = self.model(images).softmax(1)
+        seen, count = {"probs": probs, "features": F.normalize(found[-1])}, len(images)
+        if count < self.options.min_batch and self.past["probs"] is not None:
+            window = max(count, self.options.window)
+            seen = {name: torch.cat([self.past[name], now])[-window:] for name, now in seen.items()}
+        logits = (seen["probs"] + 1e-10).log()
+        if len(logits) > 1:
+            logits = _refined(logits, self._affinity(seen["features"]))
+        return Answer(logits[-count:], features=found[-1], work=seen)
+
+    def update(self, images: Tensor, answer: Answer) -> int:
+        self.past.update({name: values[-self.options.window :] for name, values in answer.work.items()})
+        return 0
+
+    def _affinity(self, features: Tensor) -> Tensor:
+        if self.options.affinity == "linear":
+            return features @ features.T
+        distances = torch.cdist(features, features, compute_mode="donot_use_mm_for_euclid_dist")
+        if self.options.affinity == "knn":
+            others = distances.fill_diagonal_(torch.inf).topk(
+                min(self.options.neighbours, len(features) - 1), largest=False
+            )
+            return torch.zeros_like(distances).scatter_(1, others.indices, 1)
+        width = distances.kthvalue(min(self.options.neighbours, len(features))).values.mean()
+        return (-0.5 * (distances / width.clamp_min(1e-5)).square()).exp()
+
+
+def _refined(evidence: Tensor, affinity: Tensor) -> Tensor:
+    """The log-probabilities at which the bound optimisation's energy settles."""
+    probs, before = evidence.softmax(1), torch.inf
+    for iteration in range(_MOST_ITERATIONS):
+        logits = evidence + affinity @ probs
+        probs = logits.softmax(1)
+        energy = (probs * (probs.clamp_min(1e-20).log() - logits)).sum().item()
+        if iteration > 1 and abs(energy - before) <= 1e-8 * abs(before):
+            break
+        before = energy
+    return logits.log_softmax(1)
