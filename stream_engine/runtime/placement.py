@@ -16,10 +16,6 @@ class Placement:
     gpus: float
     device: str
 
-    @property
-    def threads(self) -> int:
-        return max(1, self.cpus)
-
 
 def place(
     nodes: Sequence[Mapping[str, float]],

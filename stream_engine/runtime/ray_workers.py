@@ -10,9 +10,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from stream_engine.errors import RunError
 from stream_engine.runtime.adapter import AdapterHost, AdapterPlan, Answers, Learned
 from stream_engine.runtime.job import Job
-from stream_engine.runtime.placement import place
+from stream_engine.runtime.placement import Placement, place
 from stream_engine.runtime.shipping import Parcel
 from stream_engine.runtime.workers import LocalSources, Pixels, adapter_plan, source_host_plan
+from stream_engine.settings import ModelSettings
 from stream_sources.feed import Batch
 from stream_sources.host import SourceHost
 
@@ -22,6 +23,12 @@ READY_SECONDS = 120
 
 def node_resources() -> list[dict[str, float]]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def threads_for(placement: Placement, settings: ModelSettings) -> int:
+    """On this machine no more than torch uses in one process, which keeps the two ways' results equal."""
+    most = placement.cpus if isinstance(settings.ray, str) else torch.get_num_threads()
+    return max(1, min(placement.cpus, most))
 
 
 class AdapterActor(AdapterHost):
@@ -56,7 +63,7 @@ class RayWorkers:
         adapter_class: Any = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus)(AdapterActor)
         for group in (names[index :: placement.count] for index in range(placement.count)):
             actor = adapter_class.remote(
-                Parcel(adapter_plan(job, group)), placement.device, placement.threads
+                Parcel(adapter_plan(job, group)), placement.device, threads_for(placement, settings)
             )
             self._actors.append(actor)
             self._adapter_of |= dict.fromkeys(group, actor)

@@ -115,7 +115,10 @@ def _holds_images(kind: pa.DataType) -> bool:
 def _tensors(column: pa.Array) -> Iterator[Image | Stored]:
     kind = column.type
     axes = [name[:1].upper() for name in kind.dim_names or ()]  # names and shape are in stored order
-    order = kind.permutation or range(len(kind.shape))
+    order = list(kind.permutation or range(len(kind.shape)))
+    # pyarrow and the format's text read these two in opposite senses. They only move the channels.
+    if order in ([1, 2, 0], [2, 0, 1]):
+        order = [0, 1, 2]
     channels_first = axes[order[0]] == "C" if "C" in axes else None
     rows = iter(column.storage.flatten().to_numpy().reshape(-1, *kind.shape))  # flatten() skips null rows
     for present in column.is_valid().to_pylist():
