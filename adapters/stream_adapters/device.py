@@ -28,10 +28,25 @@ def pick_device(name: str | torch.device) -> torch.device:
 
 
 @functools.cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
 def keep_freed_memory() -> None:
     """Make glibc reuse freed activations instead of unmapping them and faulting them in on every pass."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-        mallopt(_M_ARENA_MAX, 1)  # other arenas unmap their heaps whatever the threshold
+    if libc := _glibc():
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(_M_ARENA_MAX, 1)  # other arenas unmap their heaps whatever the threshold
+
+
+def release_freed_memory() -> None:
+    """Return what `keep_freed_memory` has kept so far."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
+def wait_for(device: torch.device) -> None:
+    """Let queued work finish, so that a clock reading means something."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)

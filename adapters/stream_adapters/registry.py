@@ -1,6 +1,7 @@
 """The methods that exist, and `adapt`, which applies one to a model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -12,7 +13,7 @@ from stream_adapters.errors import AdapterError, nearest
 from stream_adapters.learner import Learner, autograd
 from stream_adapters.models.card import card_of
 from stream_adapters.models.classifier import Classifier
-from stream_adapters.options import resolve
+from stream_adapters.options import Options, resolve
 from stream_adapters.user_code import import_object, names_a_file
 
 ENTRY_POINT_GROUP = "stream_engine.methods"
@@ -50,11 +51,23 @@ def find_method(name: str) -> type[Learner[Any]]:
     return found
 
 
-def make_learner(source: Classifier, method: str, options: Mapping[str, object], seed: int) -> Learner[Any]:
-    """A learner on `source`, whose weights any number of learners can share."""
-    kind = find_method(method)
-    keep_freed_memory()
-    return kind(method, source, resolve(kind.options_type, options, source.regime, method), seed)
+@dataclass(frozen=True)
+class Method:
+    """A learner class with all its options settled for one model."""
+
+    name: str
+    kind: type[Learner[Any]]
+    options: Options
+
+    @classmethod
+    def for_model(cls, source: Classifier, name: str, options: Mapping[str, object]) -> "Method":
+        kind = find_method(name)
+        return cls(name, kind, resolve(kind.options_type, options, source.regime, name))
+
+    def learner(self, source: Classifier, seed: int) -> Learner[Any]:
+        """A new learner on `source`, whose weights any number of learners can share."""
+        keep_freed_memory()
+        return self.kind(self.name, source, self.options, seed)
 
 
 def adapt(
@@ -83,7 +96,8 @@ def adapt(
     )
     where = pick_device(device or next(model.parameters(), torch.empty(0)).device)
     with autograd(False):
-        return make_learner(Classifier(model, card, where), method, options, seed)
+        source = Classifier(model, card, where)
+    return Method.for_model(source, method, options).learner(source, seed)
 
 
 def _registered() -> dict[str, EntryPoint]:

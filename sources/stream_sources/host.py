@@ -5,10 +5,8 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-import cv2
-
 from stream_sources.feed import Batch, Feed, FeedOptions
-from stream_sources.images import Image
+from stream_sources.images import Image, silence_opencv
 from stream_sources.source import Source
 
 POLL_SECONDS = 0.25
@@ -19,7 +17,7 @@ class SourceHost:
     """`take` may be called for several streams at once, and for each by one caller at a time."""
 
     def __init__(self, streams: Mapping[str, tuple[Source, FeedOptions]]) -> None:
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # the feeds report bad images
+        silence_opencv()
         self._decoders = ThreadPoolExecutor(min(16, os.cpu_count() or 1), "decode")
         self._feeds = {name: Feed(*stream, self._decoders) for name, stream in streams.items()}
 

@@ -17,6 +17,11 @@ Stored = bytes | Path | Callable[[], Image]
 _CHANNEL_COUNTS = (3, 1, 4)
 
 
+def silence_opencv() -> None:
+    """Its log repeats what sources report themselves, and can show a URL with its password."""
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
 def decode(stored: Image | Stored) -> Image:
     """An upright RGB image. Decoding from memory refuses half-written files, which `cv2.imread` pads."""
     if isinstance(stored, np.ndarray):

@@ -18,6 +18,7 @@ class Frame:
     label: int | None = None
     label_name: str | None = None
     path: str | None = None
+    domain: str | None = None
 
 
 @dataclass(frozen=True)

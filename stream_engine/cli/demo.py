@@ -1,6 +1,6 @@
 """`stream-engine demo`."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 
 from stream_engine.cli.arguments import with_settings
 from stream_engine.cli.terminal import report, results_only
@@ -19,20 +19,14 @@ def demo(settings: RunSettings) -> None:
     from rich.console import Console
 
     from stream_engine.cli.session import running
-    from stream_engine.demo.scoreboard import CONDITIONS, Scoreboard
-    from stream_engine.runtime.job import Method, prepare
-    from stream_sources import open_source
-    from stream_sources.shifts.conditions import ChangingConditions
+    from stream_engine.demo.job import demo_job
+    from stream_engine.demo.scoreboard import Scoreboard
 
-    photos = open_source(PHOTOS)
-    board = Scoreboard(photos.total or 0, str(settings.method))
     with results_only() as results:
-        job = prepare(
-            [("adapted", ChangingConditions(photos, list(CONDITIONS), settings.seed))], settings, {}
-        )
-        frozen = replace(job.streams["adapted"], method=Method("frozen", {}))
-        with running(replace(job, streams={"frozen": frozen, **job.streams}), board.table) as engine:
-            report(f"{photos.total} photographs under {len(CONDITIONS)} conditions. Labels only keep score.")
+        job = demo_job(settings)
+        board = Scoreboard(job.streams["frozen"].source.total or 0, str(settings.method))
+        with running(job, board.table) as engine:
+            report("Both models see the same frames. Labels only keep the score.")
             for rows in engine.batches():
                 board.add(rows)
         report("")

@@ -39,9 +39,9 @@ def stop_on_signal(stop: Callable[[], None]) -> Iterator[None]:
     numbers = (signal.SIGINT, signal.SIGTERM)
 
     def handle(*_: object) -> None:
-        stop()
         for number in numbers:
             signal.signal(number, signal.default_int_handler)
+        stop()
 
     before = [signal.signal(number, handle) for number in numbers]
     try:

@@ -1,4 +1,4 @@
-"""The demo's conditions, and its table of frozen beside adapted accuracy."""
+"""The demo's table of frozen beside adapted accuracy."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,20 +6,16 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-CONDITIONS = {
-    "clean": "clear day",
-    "fog:3": "fog",
-    "gaussian_noise:3": "sensor noise",
-    "motion_blur:3": "shaken camera",
-}
+from stream_engine.demo import CONDITIONS
+
 STREAMS = ("frozen", "adapted")
 _BAR = 14
 
 
 class Scoreboard:
-    def __init__(self, photos: int, method: str) -> None:
-        self._photos, self._method = photos, method
-        self._hits = {stream: np.full(photos * len(CONDITIONS), np.nan) for stream in STREAMS}
+    def __init__(self, frames: int, method: str) -> None:
+        self._photos, self._method = frames // len(CONDITIONS), method
+        self._hits = {stream: np.full(frames, np.nan) for stream in STREAMS}
 
     def add(self, rows: pa.RecordBatch) -> None:
         correct = rows["class_id"].to_numpy() == rows["label"].to_numpy()

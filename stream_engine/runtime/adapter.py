@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from stream_adapters.device import pick_device
+from stream_adapters.device import pick_device, wait_for
 from stream_adapters.learner import Pending
 from stream_adapters.models.classifier import Classifier
-from stream_adapters.registry import make_learner
-from stream_engine.runtime.job import Method
+from stream_adapters.registry import Method
 
 
 @dataclass(frozen=True)
@@ -46,10 +44,7 @@ class AdapterHost:
     def __init__(self, plan: AdapterPlan, device: str) -> None:
         self._plan, self.device = plan, pick_device(device)
         model = plan.model.on(self.device)
-        self.learners = {
-            stream: make_learner(model, method.name, method.options, plan.seed)
-            for stream, method in plan.methods.items()
-        }
+        self.learners = {stream: method.learner(model, plan.seed) for stream, method in plan.methods.items()}
         self._pending: dict[str, Pending] = {}
 
     def infer(self, stream: str, pixels: NDArray[np.uint8]) -> Answers:
@@ -72,6 +67,5 @@ class AdapterHost:
     def learn(self, stream: str) -> Learned:
         started, learner = time.perf_counter(), self.learners[stream]
         learner.learn(self._pending.pop(stream))
-        if self.device.type == "cuda":  # so that the update's time is not charged to the next answer
-            torch.cuda.current_stream(self.device).synchronize()
+        wait_for(self.device)  # or the update's time would be charged to the next answer
         return Learned(learner.version, time.perf_counter() - started)

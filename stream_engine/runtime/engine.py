@@ -44,7 +44,7 @@ class Engine:
                 from stream_engine.runtime.ray_session import ray_session
                 from stream_engine.runtime.ray_workers import RayWorkers
 
-                stack.enter_context(ray_session(settings.ray if isinstance(settings.ray, str) else None))
+                stack.enter_context(ray_session(settings.ray))
                 self.workers = stack.enter_context(closing(RayWorkers(self.job)))
             else:
                 self.workers = stack.enter_context(closing(LocalWorkers(self.job)))

@@ -7,19 +7,13 @@ from itertools import count
 from stream_adapters import find_method, method_names
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.options import resolve
-from stream_adapters.registry import make_learner
+from stream_adapters.registry import Method
 from stream_engine.errors import UsageError
 from stream_engine.runtime.model import feed_options, load_classifier
 from stream_engine.settings import RunSettings
 from stream_sources import Source, open_source, open_sources
 from stream_sources.feed import FeedOptions
 from stream_sources.readers.columns import Columns
-
-
-@dataclass(frozen=True)
-class Method:
-    name: str
-    options: Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -45,13 +39,19 @@ def prepare(
     resolve(find_method(settings.method).options_type, options, "cifar10", settings.method)
     sources = _named_sources(given, Columns(settings.image_column, settings.label_column))
     model = load_classifier(settings)
-    make_learner(model, settings.method, options, settings.seed)  # refuses a model it cannot adapt
-    method = Method(settings.method, options)
+    method = checked_method(model, settings.method, options)
     streams = {
-        name: Stream(source, feed_options(model, source, settings, settings.max_frames), method)
+        name: Stream(source, feed_options(model, source.video, settings, settings.max_frames), method)
         for name, source in sources.items()
     }
     return Job(streams, model, settings)
+
+
+def checked_method(model: Classifier, name: str, options: Mapping[str, object]) -> Method:
+    """Build the learner once here, so that a model that it cannot adapt is refused before Ray starts."""
+    method = Method.for_model(model, name, options)
+    method.learner(model, seed=0)
+    return method
 
 
 def _named_sources(given: Sequence[tuple[str | None, object]], columns: Columns) -> dict[str, Source]:

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Protocol
 
-from stream_engine.errors import RunError, UsageError
+from stream_engine.errors import RunError, UsageError, one_line
 from stream_engine.monitoring.stats import StreamStats
 from stream_engine.runtime.adapter import Answers, Learned
 from stream_engine.runtime.workers import Pixels
@@ -65,8 +65,7 @@ class Lane:
             self._flights.clear()
             self._ended = True
             if not stop:  # a service manager's SIGTERM reaches the actors too
-                cause = getattr(error, "cause", None) or error
-                self._fail(RunError, f"{type(cause).__name__}: {str(cause).partition(chr(10))[0]}")
+                self._fail(RunError, one_line(error))
                 log.debug("The stream %s failed", self.name, exc_info=True)
         self._stats.running = not self.finished
         return answered

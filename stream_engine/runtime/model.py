@@ -8,7 +8,6 @@ from stream_adapters.models.card import card_of
 from stream_adapters.models.classifier import SMALL_SIDE, Classifier
 from stream_engine.errors import UsageError
 from stream_engine.settings import ModelSettings
-from stream_sources import Source
 from stream_sources.feed import FeedOptions
 from stream_sources.images import Fit
 from stream_sources.labels import Classes
@@ -37,14 +36,14 @@ def load_classifier(settings: ModelSettings) -> Classifier:
 
 
 def feed_options(
-    model: Classifier, source: Source, settings: ModelSettings, max_frames: int | None = None
+    model: Classifier, video: bool, settings: ModelSettings, max_frames: int | None = None
 ) -> FeedOptions:
     card = model.card
     assert card.size is not None  # see load_classifier
     crop = {
         "whole": None,
         "crop": card.crop_fraction or 1.0,
-        "auto": None if source.video else card.crop_fraction,
+        "auto": None if video else card.crop_fraction,
     }
     batch_size = settings.batch_size or (64 if max(card.size) <= SMALL_SIDE else 32)
     if batch_size > (most := MAX_BATCH_BYTES // (3 * card.size[0] * card.size[1])):

@@ -30,8 +30,11 @@ _EXIT_SECONDS, _CONNECT_SECONDS = 3, 5
 
 
 @contextmanager
-def ray_session(address: str | None) -> Iterator[None]:
-    """Ray for the length of the block. One that the program has started itself is used and left running."""
+def ray_session(address: str | bool) -> Iterator[None]:
+    """Ray for the length of the block: the cluster at `address`, or for True a private one.
+
+    One that the program has started itself is used and left running.
+    """
     if ray.is_initialized():
         yield
         return
@@ -39,7 +42,7 @@ def ray_session(address: str | None) -> Iterator[None]:
         # Under `uv run`, Ray would otherwise package the working directory and reinstall everything.
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         with _own_sigterm_handler():
-            stack.enter_context(_private() if address is None else _joined(address))
+            stack.enter_context(_joined(address) if isinstance(address, str) else _private())
         yield
 
 

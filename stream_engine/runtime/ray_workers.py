@@ -5,30 +5,17 @@ from typing import Any
 
 import ray
 import torch
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from stream_engine.errors import RunError
+from stream_engine.runtime.actors import node_resources, on_this_node, threads_for, wait_until_ready
 from stream_engine.runtime.adapter import AdapterHost, AdapterPlan, Answers, Learned
 from stream_engine.runtime.job import Job
-from stream_engine.runtime.placement import Placement, place
+from stream_engine.runtime.placement import place
 from stream_engine.runtime.shipping import Parcel
 from stream_engine.runtime.workers import LocalSources, Pixels, adapter_plan, source_host_plan
-from stream_engine.settings import ModelSettings
 from stream_sources.feed import Batch
 from stream_sources.host import SourceHost
 
 STREAMS_PER_SOURCE_ACTOR = 32
-READY_SECONDS = 120
-
-
-def node_resources() -> list[dict[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
-
-
-def threads_for(placement: Placement, settings: ModelSettings) -> int:
-    """On this machine no more than torch uses in one process, which keeps the two ways' results equal."""
-    most = placement.cpus if isinstance(settings.ray, str) else torch.get_num_threads()
-    return max(1, min(placement.cpus, most))
 
 
 class AdapterActor(AdapterHost):
@@ -69,9 +56,7 @@ class RayWorkers:
             self._adapter_of |= dict.fromkeys(group, actor)
         devices = [actor.device_type.remote() for actor in self._actors]
 
-        # Files and cameras are named as this machine sees them, so they are read here.
-        here: Any = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        source_class: Any = ray.remote(num_cpus=0, scheduling_strategy=here)(SourceHost)
+        source_class = on_this_node(SourceHost)
         portable = [name for name in names if job.streams[name].source.portable]
         for start in range(0, len(portable), STREAMS_PER_SOURCE_ACTOR):
             group = portable[start : start + STREAMS_PER_SOURCE_ACTOR]
@@ -79,15 +64,7 @@ class RayWorkers:
             self._actors.append(actor)
             self._source_of |= dict.fromkeys(group, actor)
 
-        try:
-            kinds = sorted(set(ray.get(devices, timeout=READY_SECONDS)))
-        except ray.exceptions.GetTimeoutError:
-            raise RunError(
-                f"No room for the adapter actors after {READY_SECONDS} s. Each needs {placement.cpus} CPUs "
-                f"and {placement.gpus} GPUs, and the cluster has {ray.available_resources()} free."
-            ) from None
-        except ray.exceptions.RayError as error:
-            raise RunError(f"An adapter actor could not start: {str(error).splitlines()[-1]}") from error
+        kinds = sorted(set(wait_until_ready(devices, placement)))
         sources = len(self._actors) - placement.count
         return f"Ray: {sources} source and {placement.count} adapter actors on {', '.join(kinds)}"
 

@@ -7,7 +7,7 @@ from typing import cast
 
 import cv2
 
-from stream_sources.images import Image
+from stream_sources.images import Image, silence_opencv
 
 TIMEOUT_SECONDS = 10
 
@@ -15,10 +15,9 @@ TIMEOUT_SECONDS = 10
 @contextmanager
 def capture(target: str | int) -> Iterator[cv2.VideoCapture]:
     """A capture of a file, URL or device, released on exit. It reads nothing if it could not open."""
-    # Both libraries' logs can repeat a URL with its password. Without the second setting, OpenCV opens
-    # one network stream at a time, and a silent camera holds up the rest.
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    silence_opencv()
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    # Otherwise OpenCV opens one network stream at a time, and a silent camera holds up the rest.
     os.environ.setdefault("OPENCV_FFMPEG_IS_THREAD_SAFE", "1")
     if isinstance(target, int) or target.startswith("/dev/"):
         opened = cv2.VideoCapture(target)

@@ -16,10 +16,11 @@ from stream_sources.source import Frame
 
 @dataclass(frozen=True)
 class Columns:
-    """The user's choice of columns. None finds the column by its name or type."""
+    """The user's choice of columns. Images and labels are otherwise found by name or type."""
 
     image: str | None = None
     label: str | None = None
+    domain: str | None = None
 
 
 class Layout:
@@ -40,6 +41,8 @@ class Layout:
             schema, "label", columns.label, lambda field: "names" in features.get(field.name, {})
         )
         self.label_names: list[str] | None = features.get(self.label, {}).get("names")
+        self.domain = columns.domain and _choose(schema, "domain", columns.domain, lambda _: False)
+        self._domain_names: list[str] | None = features.get(self.domain, {}).get("names")
         if not _holds_images(kind := schema.field(image).type):
             raise SourceError(
                 f"The column {image!r} holds {kind}. Images must be encoded bytes, structs of bytes and "
@@ -48,12 +51,18 @@ class Layout:
 
     @property
     def names(self) -> list[str]:
-        return [name for name in (self.image, self.label) if name is not None]
+        return [name for name in (self.image, self.label, self.domain) if name]
 
     def frames(self, batch: pa.RecordBatch) -> Iterator[Frame]:
-        labels = [None] * len(batch) if self.label is None else batch[self.label].to_pylist()
-        for (image, path), label in zip(self._images(batch[self.image]), labels, strict=True):
-            yield labelled(Frame(image, path=path), label, self.label_names)
+        labels, domains = (
+            batch[name].to_pylist() if name else [None] * len(batch) for name in (self.label, self.domain)
+        )
+        for (image, path), label, domain in zip(
+            self._images(batch[self.image]), labels, domains, strict=True
+        ):
+            if domain is not None:
+                domain = self._domain_names[domain] if self._domain_names else str(domain).strip()
+            yield labelled(Frame(image, path=path, domain=domain or None), label, self.label_names)
 
     def _images(self, column: pa.Array) -> Iterator[tuple[Image | Stored, str | None]]:
         if isinstance(column.type, pa.FixedShapeTensorType):

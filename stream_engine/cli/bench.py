@@ -1,0 +1,66 @@
+"""`stream-engine bench`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_engine.bench.settings import BenchSettings
+from stream_engine.cli.arguments import with_settings
+from stream_engine.cli.terminal import results_only
+from stream_engine.demo import CONDITIONS, PHOTOS, QUICK_MODEL
+from stream_engine.errors import UsageError
+from stream_engine.settings import words
+
+Source = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="SOURCE",
+        help="Any labelled source, a CIFAR-10-C or ImageNet-C folder, or a folder with one table per domain. "
+        "By default the bundled photographs.",
+    ),
+]
+Methods = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--method",
+        "--methods",
+        metavar="LIST",
+        help="Methods, each followed by its options: note,tent,lr=0.01. By default all; frozen always runs.",
+    ),
+]
+Orders = Annotated[
+    list[Path] | None,
+    typer.Option("--order", metavar="FILE", help="Replay this order file, or each in this folder."),
+]
+Output = Annotated[
+    Path, typer.Option("--output", "-o", metavar="DIR", help="Results go here, and resume from here.")
+]
+
+
+@with_settings(BenchSettings, model=None)
+def bench(
+    settings: BenchSettings,
+    source: Source = None,
+    methods: Methods = None,
+    orders: Orders = None,
+    output: Output = Path("bench-results"),
+) -> None:
+    """Compare methods on the same streams: a table, result files and an HTML report."""
+    if source is None:
+        source, settings = str(PHOTOS), replace(settings, model=settings.model or QUICK_MODEL)
+        if not orders:  # most of the photographs are alone in their class, so only repeats can correlate them
+            label_order = settings.label_order or ["shuffled", "dominant"]
+            settings = replace(settings, shifts=settings.shifts or list(CONDITIONS), label_order=label_order)
+    elif settings.model is None:
+        raise UsageError("Name the model to benchmark with --model.")
+    files = [file for path in orders or () for file in sorted(path.glob("*.parquet")) or [path]]
+
+    from stream_engine.bench.plan import make_plan
+    from stream_engine.bench.store import Store
+    from stream_engine.cli.bench_session import conduct
+
+    store = Store(output.expanduser())
+    with results_only() as results:
+        conduct(make_plan(source, words(",".join(methods or ())), files, settings), store, results)
