@@ -1,5 +1,6 @@
 """The settings of a run, declared once for Python and the command line. Imports nothing heavy."""
 
+import csv
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, dataclass, field, fields
@@ -45,10 +46,16 @@ def names(text: str) -> list[str]:
     if "," in text and not os.path.isfile(text):  # noqa: PTH113 (Path raises on text too long for a name)
         return words(text)
     try:
-        lines = [line.strip() for line in Path(text).read_text("utf-8-sig").splitlines() if line.strip()]
+        lines = Path(text).read_text("utf-8-sig").splitlines(keepends=True)
     except (OSError, UnicodeError) as error:
         raise UsageError(f"Class names must be a list with commas, or a UTF-8 file: {error}") from error
-    return words(lines[0]) if len(lines) == 1 else lines
+    # In a text file a comma can be part of a name, as in "tench, Tinca tinca".
+    table = text.lower().endswith(".csv") or sum(bool(line.strip()) for line in lines) == 1
+    cells = csv.reader(lines) if table else ([line] for line in lines)
+    rows = [row for row in ([cell.strip() for cell in row if cell.strip()] for row in cells) if row]
+    if len(rows) > 1 and (wide := next((row for row in rows if len(row) > 1), None)):
+        raise UsageError(f"{text} has several columns, as in {wide}. Keep only the column of class names.")
+    return [name for row in rows for name in row]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from urllib.request import urlopen
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 COMMAND = str(Path(sys.executable).with_name("stream-engine"))
@@ -66,3 +67,7 @@ def scrape(port):
         text = response.read().decode()
     samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
     return text, {(s.name.removeprefix("stream_engine_"), *s.labels.values()): s.value for s in samples}
+
+
+def alive(processes):
+    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]

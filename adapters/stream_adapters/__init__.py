@@ -1,5 +1,6 @@
 """Learners and the parts they are made of. Imports torch; never Ray or Prometheus."""
 
+from stream_adapters.affine_learner import AffineLearner, AffineOptions
 from stream_adapters.batch_learner import BatchLearner, BatchOptions
 from stream_adapters.errors import AdapterError
 from stream_adapters.learner import Answer, Learner, Output
@@ -9,6 +10,8 @@ from stream_adapters.registry import adapt, find_method, method_names
 
 __all__ = [
     "AdapterError",
+    "AffineLearner",
+    "AffineOptions",
     "Answer",
     "BatchLearner",
     "BatchOptions",

@@ -25,7 +25,7 @@ class AffineLearner(BatchLearner[AffineOptionsT]):
     """Answers with batch statistics, and trains the normalisation layers' scales and shifts on that pass."""
 
     options_type = AffineOptions
-    needs = "BatchNorm, GroupNorm or LayerNorm"
+    needs = "any norm layer"
     keeps_graph = True
 
     def trained_names(self) -> list[str]:

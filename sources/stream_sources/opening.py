@@ -72,6 +72,10 @@ def _open_path(text: str, columns: Columns) -> Source:
     if not path.is_file():
         if files.PATTERN.search(text):
             return files.ImageFiles.matching(text)
+        if ":" in text.rpartition("@")[0]:  # user:password@host, which must not be repeated
+            raise SourceError(
+                "A source looks like an address without a scheme. Start it with rtsp:// or http://."
+            )
         raise SourceError(f"The source {shown} " + ("is not a file." if path.exists() else "does not exist."))
     if files.is_image(text):
         source = files.ImageFiles([text], str(path.parent))

@@ -116,7 +116,9 @@ def error_against_cost(results: Results) -> str:
             major_formatter=FuncFormatter(lambda value, _: f"{value:g}"),
             minor_formatter=NullFormatter(),
         )
-        axes.margins(0.12)
+        costs = [1, *(cost for cost, _ in points.values())]
+        axes.set_xlim(min(costs) / 1.6, max(costs) * 2)
+        axes.margins(y=0.12)
         base = points[BASELINE][1] if BASELINE in points else None
         for cost, error in points.values():
             axes.scatter(
@@ -146,7 +148,7 @@ def _label_apart(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
     places = [(side * 7, rise) for rise in (0, 9, -9, 18, -18, 27, -27) for side in (1, -1)]
     for name, point in points.items():
         label = axes.annotate(name, point, places[0], textcoords="offset points", va="center", fontsize=9.5)
-        for place in places:
+        for place in places[2 * (name == BASELINE) :]:  # the baseline's name stays off its line
             label.set(position=place, horizontalalignment="left" if place[0] > 0 else "right")
             if not label.get_window_extent().count_overlaps(taken):
                 break

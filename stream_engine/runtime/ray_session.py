@@ -7,10 +7,8 @@ clouds' metadata services even with usage reports off. The private Ray does none
 import logging
 import os
 import secrets
-import signal
 import socket
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -18,8 +16,8 @@ from unittest.mock import patch
 
 import psutil
 import ray
-from ray._private import node, ray_constants
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray._private import node, ray_constants, utils
+from ray._private.authentication_test_utils import reset_auth_token_state
 
 from stream_engine.errors import UsageError
 
@@ -41,7 +39,7 @@ def ray_session(address: str | bool) -> Iterator[None]:
     with ExitStack() as stack:
         # Under `uv run`, Ray would otherwise package the working directory and reinstall everything.
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-        with _own_sigterm_handler():
+        with patch.object(utils, "set_sigterm_handler"):  # Ray's would exit at once, in place of ours
             stack.enter_context(_joined(address) if isinstance(address, str) else _private())
         yield
 
@@ -56,17 +54,14 @@ def private_settings() -> Iterator[None]:
         "RAY_ROTATION_MAX_BYTES": str(8 << 20),
         "RAY_ROTATION_BACKUP_COUNT": "2",
     }
-    with (
-        _loopback_node(),
-        _environment(variables),
+    with ExitStack() as stack:
+        stack.callback(reset_auth_token_state)  # Ray caches the mode and the token
+        stack.enter_context(_environment(variables))
+        stack.enter_context(_loopback_node())
         # The API server makes the metadata requests, and has no switch for them.
-        patch.object(node.Node, "start_api_server"),
-    ):
-        AuthenticationTokenLoader.instance().reset_cache()
-        try:
-            yield
-        finally:
-            AuthenticationTokenLoader.instance().reset_cache()
+        stack.enter_context(patch.object(node.Node, "start_api_server"))
+        reset_auth_token_state()
+        yield
 
 
 @contextmanager
@@ -149,14 +144,3 @@ def _joined(address: str) -> Iterator[None]:
         except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
             raise UsageError(f"Cannot join the Ray cluster at {address}: {error}") from error
         yield
-
-
-@contextmanager
-def _own_sigterm_handler() -> Iterator[None]:
-    """`ray.init` installs a handler that exits at once. Put the program's own back."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)

@@ -102,3 +102,16 @@ def test_a_model_without_normalisation_cannot_be_tented():
     net = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
     with pytest.raises(AdapterError, match="'tent' does not apply"):
         adapt(net, "tent", **PLAIN)
+
+
+def test_the_head_is_the_last_layer_to_run_not_the_last_declared():
+    class HeadFirst(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head, self.body, self.unused = nn.Linear(7, 3), nn.Conv2d(3, 7, 3), nn.Linear(2, 9)
+
+        def forward(self, x):
+            return self.head(self.body(x).mean((2, 3)))
+
+    out = adapt(HeadFirst(), "lame", **PLAIN, size=12).step(frames(4))
+    assert (out.probs.shape, out.features.shape) == ((4, 3), (4, 7))

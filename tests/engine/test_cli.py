@@ -56,6 +56,14 @@ def test_class_files_as_people_save_them(tmp_path, content):
     assert names(str(tmp_path / "classes.txt")) == ["good", "bad"]
 
 
+def test_class_files_from_a_spreadsheet(tmp_path):
+    (file := tmp_path / "classes.csv").write_text('"good",\n,\n"bad, very",\n')
+    assert names(str(file)) == ["good", "bad, very"]
+    file.write_text("0,good\n1,bad\n")
+    with pytest.raises(ValueError, match="several columns"):
+        names(str(file))
+
+
 def test_an_output_is_replaced_only_on_request_and_never_by_nothing(cli, project):
     (project / "out.csv").write_text("precious")
     assert "--overwrite" in cli(*RUN, "-o", "out.csv", status=2)[1]

@@ -14,13 +14,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import stream_engine as se
-from commands import COMMAND, MODEL, MODEL_FLAGS, command, json_rows, rows_of, scrape
+from commands import COMMAND, MODEL, MODEL_FLAGS, alive, command, json_rows, rows_of, scrape
 from media import free_port, needs, pictures, process, rtsp_camera, wait_for
 from stream_engine.runtime.placement import Placement, place
-
-
-def alive(processes):
-    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
 def test_ray_gives_the_same_rows_as_one_process_and_cleans_up(project):

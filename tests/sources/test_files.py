@@ -107,6 +107,7 @@ def test_a_video_cut_short_is_reported(tmp_path):
         ("notes.mp4", "Cannot open notes.mp4"),
         ("none.avi", "none.avi"),
         ("notes.parquet", "not Arrow data"),
+        ("me:pw@127.0.0.1/x", "^A source looks like an address without a scheme"),
         ("97", "no camera at /dev/video97"),
         ("ftp://me:pw@127.0.0.1/x", "Cannot read ftp://127.0.0.1/x. An address must start with rtsp"),
     ],

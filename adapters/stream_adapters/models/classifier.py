@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -17,11 +17,12 @@ from stream_adapters.parts.norms import Norm, Observation, swap_norms
 BATCH_NORM = (nn.BatchNorm2d,)
 AFFINE_LAYERS = (*BATCH_NORM, nn.BatchNorm1d, nn.GroupNorm, nn.LayerNorm)
 SMALL_SIDE = 64
+_HEAD_LAYERS = (nn.Linear, nn.Conv2d)
 
 
 def head_of(net: nn.Module) -> str:
     """The name of the layer that makes the logits: the last linear or convolutional one."""
-    layers = [name for name, layer in net.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    layers = [name for name, layer in net.named_modules() if isinstance(layer, _HEAD_LAYERS)]
     if not layers:
         raise AdapterError("The model has no linear or convolutional layer to make logits with.")
     return str(layers[-1])
@@ -49,11 +50,11 @@ class Classifier:
         self._scale, self._shift = 1 / std, -mean / std
         self._state: dict[str, Tensor] = {}
         self.norms: list[Norm] = []
-        self.num_classes = self._count_classes()
+        self.head, self.num_classes = self._probe()
         self.class_names = list(card.class_names or map(str, range(self.num_classes)))
         if len(self.class_names) != self.num_classes:
             raise AdapterError(
-                f"{len(self.class_names)} class names for {self.num_classes} classes. Name each."
+                f"{len(self.class_names)} class names for {self.num_classes} classes. Name each, with no heading."
             )
         if card.threshold is not None and self.num_classes != 2:
             raise AdapterError(
@@ -100,7 +101,7 @@ class Classifier:
         def collect(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             found.append(inputs[0].mean((2, 3)) if inputs[0].ndim == 4 else inputs[0].flatten(1))
 
-        with self.net.get_submodule(head_of(self.net)).register_forward_pre_hook(collect):
+        with self.net.get_submodule(self.head).register_forward_pre_hook(collect):
             yield found
 
     def affine_names(self, layers: tuple[type[nn.Module], ...] = AFFINE_LAYERS) -> list[str]:
@@ -180,11 +181,23 @@ class Classifier:
         logits = logits.reshape(len(images), -1)
         return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
-    def _count_classes(self) -> int:
+    def _probe(self) -> tuple[str, int]:
+        """The head's name and the number of classes: from a pass if the input size is known."""
+        head = head_of(self.net)
         if self.card.size is None:
-            return max(2, len(self.net.get_parameter(f"{head_of(self.net)}.weight")))
+            return head, max(2, len(self.net.get_parameter(f"{head}.weight")))
         height, width = self.card.size
-        try:
-            return self._logits(torch.zeros(2, 3, height, width, device=self.device)).shape[1]
-        except (RuntimeError, AssertionError, TypeError) as error:
-            raise AdapterError(f"The model does not take RGB images of {height}x{width}: {error}") from error
+        names, called = {layer: name for name, layer in self.net.named_modules()}, [head]
+        with ExitStack() as hooks:
+            for layer in names:
+                if isinstance(layer, _HEAD_LAYERS):
+                    hooks.enter_context(
+                        layer.register_forward_pre_hook(lambda it, _: called.append(names[it]))
+                    )
+            try:
+                logits = self._logits(torch.zeros(2, 3, height, width, device=self.device))
+            except (RuntimeError, AssertionError, TypeError) as error:
+                raise AdapterError(
+                    f"The model does not take RGB images of {height}x{width}: {error}"
+                ) from error
+        return called[-1], logits.shape[1]
