@@ -19,6 +19,7 @@ from stream_adapters.user_code import import_object, names_a_file
 ENTRY_POINT_GROUP = "stream_engine.methods"
 
 _BUILT_IN = {
+    "auto": "auto:Auto",
     "frozen": "frozen:Frozen",
     "norm": "norm:BatchNormAdaptation",
     "tent": "tent:Tent",

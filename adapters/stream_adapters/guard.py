@@ -1,0 +1,216 @@
+"""A wrapper for any learner that keeps bad frames out of it, and steps in when it fails. See docs/auto.md."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple, get_args
+
+import torch
+from torch import Tensor
+
+from stream_adapters.batch_learner import BatchLearner
+from stream_adapters.learner import Answer, Learner, Output, Pending, autograd
+from stream_adapters.parts import screen
+from stream_adapters.parts.values import Values
+from stream_adapters.parts.watch import Watch
+
+Kind = Literal["blank", "frozen_picture", "non_finite", "collapse", "worse_than_frozen", "recovered"]
+Action = Literal["skipped", "rolled_back", "reset", "resumed"]
+Flaw = Literal["blank", "frozen_picture", "non_finite"]
+
+PROBE_EVERY = 4  # The frozen model answers one frame in this many.
+SNAPSHOT_EVERY = 1024  # Frames without trouble after which the state counts as good.
+RETRY_EVERY = 512  # Frames after which a learner that is still losing starts again.
+STREAK = 8  # Blank or repeated frames in a row that make an event.
+KEPT_EVENTS = 256
+
+
+class GuardEvent(NamedTuple):
+    """`frame` counts the frames that the guard had been given to learn from."""
+
+    frame: int
+    kind: Kind
+    action: Action
+
+
+@dataclass(frozen=True)
+class _Work:
+    flaws: list[Flaw | None]
+    pending: Pending | None = None
+    diverged: bool = False
+    probes: tuple[Tensor, Tensor, Tensor] | None = None  # images, frozen logits, the learner's logits
+    losing: bool = False
+
+
+class Guard(Learner[Any]):
+    """Answers as `learner` does until that fails, then with the frozen model until it has recovered."""
+
+    def __init__(self, learner: Learner[Any]) -> None:
+        self.learner, self._wrapped = learner, False
+        super().__init__(learner.name, learner.source, learner.options, learner.seed)
+        self.frames, self.version = learner.frames, learner.version
+
+    @property
+    def events(self) -> list[GuardEvent]:
+        """The latest events, oldest first."""
+        return [GuardEvent(*event) for event in self._log["events"]]
+
+    @property
+    def counts(self) -> dict[Kind, int]:
+        """How many events of each kind there have been."""
+        return dict(self._log["counts"])
+
+    @property
+    def skipped(self) -> dict[Flaw, int]:
+        """How many frames were answered but kept from the learner, by reason."""
+        return dict(self._log["skipped"])
+
+    @property
+    def fallen_back(self) -> bool:
+        """Whether the frozen model is giving the answers."""
+        return bool(self._state["losing"])
+
+    def build(self) -> None:
+        if self._wrapped:
+            self.learner.reset()
+        self._wrapped = True
+        self.model = self.keep("learner", self.learner).model
+        values = partial(Values, self.source.device)
+        self._watch = self.keep("watch", Watch(self.source.num_classes, self.source.device))
+        self._state = self.keep("guard", values(previous=None, streak=0, losing=False, calm=0, good=None))
+        counts, skipped = dict.fromkeys(get_args(Kind), 0), dict.fromkeys(get_args(Flaw), 0)
+        self._log = self.keep("log", values(events=[], counts=counts, skipped=skipped))
+
+    def glance(self, images: Any) -> Output:
+        if not self.fallen_back:
+            return self.learner.glance(images)
+        with autograd(False):
+            return self._output(Answer(self.source(self._accept(images))))
+
+    def answer(self, images: Tensor) -> Answer:
+        marks = torch.stack([screen.blank(images), screen.frozen(images, self._state["previous"])], 1)
+        flaws: list[Flaw | None] = [
+            "blank" if blank else "frozen_picture" if repeat else None for blank, repeat in marks.tolist()
+        ]
+        flawed = marks.any(1)
+        output, pending = self._ask(images, flawed)
+        logits, smoothed, losing, probes = output.logits, output.smoothed, self.fallen_back, None
+        diverged = False
+        if not logits.isfinite().all():
+            frozen = self.source(images)
+            # Where the frozen model fails too, the frame is at fault and not the learner.
+            diverged = bool((frozen.isfinite().all(1) & ~logits.isfinite().all(1)).any())
+            flaws, pending, logits = [flaw or "non_finite" for flaw in flaws], None, frozen
+        elif not getattr(self.learner, "checks_itself", False):
+            due = (torch.arange(len(images), device=images.device) + self.frames) % PROBE_EVERY == 0
+            rows = ~flawed if losing else due & ~flawed
+            everything = self.source(images) if losing else None
+            if rows.any():
+                frozen = self.source(images[rows]) if everything is None else everything[rows]
+                probes = images[rows], frozen, logits[rows]
+                losing = self._watch.losing(frozen, logits[rows], self._stands_for(len(frozen)), losing)
+            if losing:
+                logits = self.source(images) if everything is None else everything
+        if smoothed is not None and logits is not output.logits:
+            smoothed = self._output(Answer(logits)).classes
+        work = _Work(flaws, pending, diverged, probes, losing)
+        return Answer(logits, features=output.features, smoothed=smoothed, work=work)
+
+    def update(self, images: Tensor, answer: Answer) -> int:
+        work: _Work = answer.work
+        self._state["previous"] = images[-1].clone()
+        self._count(work.flaws)
+        if work.diverged:
+            return self._roll_back("non_finite")
+        if work.pending is None:
+            return 0
+        before = self.learner.version
+        self.learner.learn(work.pending)
+        updates = self.learner.version - before
+        with autograd(False):
+            return updates + self._review(work, len(work.pending.images))
+
+    def _ask(self, images: Tensor, flawed: Tensor) -> tuple[Output, Pending | None]:
+        """The learner's answers, with flawed frames set apart so that they sway no others."""
+        if not flawed.any():
+            return self.learner.infer(images)
+        # A batch of equal frames has no statistics to normalise with.
+        look = self.learner.glance if isinstance(self.learner, BatchLearner) else self.learner.predict
+        rest = look(images[flawed])
+        if flawed.all():
+            return rest, None
+        sound, pending = self.learner.infer(images[~flawed])
+        order = flawed.byte().argsort(stable=True).argsort()
+
+        def merged(first: Tensor | None, second: Tensor | None) -> Any:
+            return None if first is None or second is None else torch.cat([first, second])[order]
+
+        return Output(*map(merged, vars(sound).values(), vars(rest).values())), pending
+
+    def _review(self, work: _Work, frames: int) -> int:
+        """Act on what the batch showed. Return the number of times that the learner's state was replaced."""
+        state, was_losing, collapsed = self.learner.state_dict(), self.fallen_back, False
+        if not all(total.isfinite() for total in _sums(state)):
+            return self._roll_back("non_finite")
+        if work.probes is not None:
+            images, frozen, adapted = work.probes
+            stands_for = self._stands_for(len(images))
+            self._watch.add(frozen, adapted, stands_for)
+            collapsed = self._watch.collapsed(images, stands_for, self._both)
+        self._state["losing"] = work.losing
+        self._state["calm"] += frames
+        if collapsed:
+            return self._roll_back("collapse")
+        if work.losing and not was_losing:
+            return self._roll_back("worse_than_frozen")
+        if was_losing and not work.losing:
+            self._record("recovered", "resumed")
+            self._state["calm"] = 0
+        elif work.losing and self._state["calm"] >= RETRY_EVERY:
+            return self._roll_back(None)
+        elif not work.losing and self._state["calm"] >= SNAPSHOT_EVERY and not self._watch.narrow():
+            self._state.update(good=state, calm=0)
+        return 0
+
+    def _roll_back(self, kind: Kind | None) -> int:
+        """A good state is used once: trouble before the next one is taken starts the learner afresh."""
+        good = self._state["good"]
+        if good is None:
+            self.learner.reset()
+        else:
+            self.learner.load_state_dict(good)
+        self.model = self.learner.model
+        self._state.update(good=None, calm=0)
+        self._watch.forget_shares()
+        if kind is not None:
+            self._record(kind, "reset" if good is None else "rolled_back")
+        return 1
+
+    def _count(self, flaws: list[Flaw | None]) -> None:
+        streak, skipped = self._state["streak"], self.skipped
+        for offset, flaw in enumerate(flaws):
+            streak = streak + 1 if flaw else 0
+            if flaw:
+                skipped[flaw] += 1
+                if streak == STREAK:
+                    self._record(flaw, "skipped", offset)
+        self._state["streak"], self._log["skipped"] = streak, skipped
+
+    def _record(self, kind: Kind, action: Action, offset: int = 0) -> None:
+        self._log["events"] = [*self._log["events"], (self.frames + offset, kind, action)][-KEPT_EVENTS:]
+        self._log["counts"] = self.counts | {kind: self.counts[kind] + 1}
+
+    def _stands_for(self, probes: int) -> int:
+        return probes if self.fallen_back else probes * PROBE_EVERY
+
+    def _both(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self.source(images), self.learner.glance(images).logits
+
+
+def _sums(state: Any) -> Iterator[Tensor]:
+    """The sum of each floating-point tensor or number in a state: finite only if all of its values are."""
+    if isinstance(state, dict | list | tuple):
+        for value in state.values() if isinstance(state, dict) else state:
+            yield from _sums(value)
+    elif isinstance(state, float) or (isinstance(state, Tensor) and state.is_floating_point()):
+        yield torch.as_tensor(state).sum()

@@ -1,0 +1,56 @@
+"""Label-free evidence on whether an adapted model is doing better than the frozen one."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+
+def margin(logits: Tensor) -> Tensor:
+    """How far each frame's best logit leads its second."""
+    best, second = logits.topk(2).values.unbind(1)
+    return best - second
+
+
+class Recent(nn.Module):
+    """The mean of per-frame values over about the last `memory` frames, whatever the batch size."""
+
+    mean: Tensor
+    weight: Tensor
+
+    def __init__(self, width: int, memory: float, device: torch.device) -> None:
+        super().__init__()
+        self.memory = memory
+        self.register_buffer("mean", torch.zeros(width, device=device))
+        self.register_buffer("weight", torch.zeros((), device=device))
+
+    def including(self, values: Tensor, frames: int | None = None) -> Tensor:
+        """What the mean would be with these rows, which may be a sample of `frames`. Changes nothing."""
+        return self._blend(values, frames)[0]
+
+    def add(self, values: Tensor, frames: int | None = None) -> None:
+        self.mean, self.weight = self._blend(values, frames)
+
+    def filled(self, frames: int = 0) -> float:
+        """From 0 to 1: how much of the memory has been used, with this many frames more."""
+        return 1 - (1 - float(self.weight)) * math.exp(-frames / self.memory)
+
+    def clear(self) -> None:
+        self.mean, self.weight = torch.zeros_like(self.mean), torch.zeros_like(self.weight)
+
+    def _blend(self, values: Tensor, frames: int | None) -> tuple[Tensor, Tensor]:
+        rate = 1 - math.exp(-(frames or len(values)) / self.memory)
+        weight = self.weight * (1 - rate) + rate
+        return self.mean.lerp(values.mean(0), rate / weight), weight
+
+
+def compare(frozen: Tensor, adapted: Tensor) -> Tensor:
+    """Per frame: each model's margin, and whether they disagree. Average the rows for `verdict`."""
+    differ = frozen.argmax(1) != adapted.argmax(1)
+    return torch.stack([margin(frozen), margin(adapted), differ], 1).nan_to_num(0, 0, 0)
+
+
+def verdict(means: Tensor) -> tuple[Tensor, Tensor]:
+    """The log of how many times surer the adapted model is, and the share of frames in dispute."""
+    frozen, adapted, disputed = means
+    return ((adapted + 1e-6) / (frozen + 1e-6)).log(), disputed
