@@ -54,7 +54,7 @@ class Classifier:
         self.class_names = list(card.class_names or map(str, range(self.num_classes)))
         if len(self.class_names) != self.num_classes:
             raise AdapterError(
-                f"{len(self.class_names)} class names for {self.num_classes} classes. Name each, with no heading."
+                f"{len(self.class_names)} class names for {self.num_classes} classes. List the names alone."
             )
         if card.threshold is not None and self.num_classes != 2:
             raise AdapterError(
