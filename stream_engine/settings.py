@@ -111,7 +111,13 @@ class ModelSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(ModelSettings):
-    method: str | None = setting(None, "The learner; see `stream-engine methods`.", metavar="NAME")
+    method: str = setting("auto", "The learner; see `stream-engine methods`.", metavar="NAME")
+    guard: bool = setting(
+        True,
+        "Skip bad frames, and fall back if the learner fails. On by default.",
+        bool,
+        flag="--guard/--no-guard",
+    )
     seed: int = setting(0, "Seed of the random choices.", int, "N", bounds=(0, float("inf")))
     max_frames: int | None = setting(
         None, "End each stream after so many.", int, "N", bounds=(1, float("inf"))

@@ -3,6 +3,7 @@
 from stream_adapters.affine_learner import AffineLearner, AffineOptions
 from stream_adapters.batch_learner import BatchLearner, BatchOptions
 from stream_adapters.errors import AdapterError
+from stream_adapters.guard import Guard, GuardEvent
 from stream_adapters.learner import Answer, Learner, Output
 from stream_adapters.models.load import load_model
 from stream_adapters.options import Options, option
@@ -15,6 +16,8 @@ __all__ = [
     "Answer",
     "BatchLearner",
     "BatchOptions",
+    "Guard",
+    "GuardEvent",
     "Learner",
     "Options",
     "Output",

@@ -9,13 +9,24 @@ import torch
 from safetensors.torch import save_file
 
 from stream_adapters.errors import AdapterError
+from stream_adapters.guard import Guard
 from stream_adapters.learner import Learner, autograd
 from stream_adapters.models.weights import METADATA_KEY
 
 
 def check_export(learner: Learner[Any], path: Path) -> None:
-    """Refuse a format that cannot hold this learner's model."""
+    """Refuse a learner that has no model worth exporting, or a format that cannot hold it."""
     suffix = path.suffix.lower()
+    if not (learner.learner if isinstance(learner, Guard) else learner).exportable:
+        raise AdapterError(
+            f"The method {learner.name!r} changes no weight, so there is nothing to export. "
+            "Choose one that changes them, such as tent, note or rotta."
+        )
+    if isinstance(learner, Guard) and learner.fallen_back:
+        raise AdapterError(
+            f"The guard finds {learner.name!r} worse than the frozen model on these frames, so its "
+            "weights are not exported. Try another method, or turn the guard off."
+        )
     if suffix not in (".safetensors", ".pt2"):
         raise AdapterError(f"Cannot export to {path}. The name must end in .safetensors or .pt2.")
     if suffix == ".safetensors" and not all(layer.standard for layer in learner.model.norms):

@@ -68,6 +68,8 @@ class Learner(ABC, Generic[OptionsT]):
     needs: ClassVar[str] = "any model"
     keeps_graph: ClassVar[bool] = False
     """Whether `update` differentiates the pass that `answer` made."""
+    exportable: ClassVar[bool] = True
+    """Whether `model` alone holds what the method has learned."""
 
     model: Classifier
     """The network that answers, and that `export` writes. `source` is never changed."""

@@ -10,6 +10,7 @@ from torch import nn
 
 from stream_adapters.device import keep_freed_memory, pick_device
 from stream_adapters.errors import AdapterError, nearest
+from stream_adapters.guard import Guard
 from stream_adapters.learner import Learner, autograd
 from stream_adapters.models.card import card_of
 from stream_adapters.models.classifier import Classifier
@@ -59,21 +60,23 @@ class Method:
     name: str
     kind: type[Learner[Any]]
     options: Options
+    guard: bool
 
     @classmethod
-    def for_model(cls, source: Classifier, name: str, options: Mapping[str, object]) -> "Method":
+    def for_model(cls, source: Classifier, name: str, options: Mapping[str, object], guard: bool) -> "Method":
         kind = find_method(name)
-        return cls(name, kind, resolve(kind.options_type, options, source.regime, name))
+        return cls(name, kind, resolve(kind.options_type, options, source.regime, name), guard)
 
     def learner(self, source: Classifier, seed: int) -> Learner[Any]:
         """A new learner on `source`, whose weights any number of learners can share."""
         keep_freed_memory()
-        return self.kind(self.name, source, self.options, seed)
+        learner = self.kind(self.name, source, self.options, seed)
+        return Guard(learner) if self.guard else learner
 
 
 def adapt(
     model: nn.Module,
-    method: str,
+    method: str = "auto",
     *,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -82,13 +85,15 @@ def adapt(
     threshold: float | None = None,
     device: str | torch.device | None = None,
     seed: int = 0,
+    guard: bool = False,
     **options: object,
 ) -> Learner[Any]:
     """A learner on a copy of `model`, which is left untouched.
 
     `mean` and `std` are needed unless the model came from `load_model` or timm. With a `size`, images of
     another size are resized whole. `threshold` is the probability from which a two-class model answers
-    class 1. The device is the model's own by default. Other keywords are the method's options.
+    class 1. The device is the model's own by default. `guard` wraps the learner in a `Guard`.
+    Other keywords are the method's options.
     """
     if not isinstance(model, nn.Module):
         raise AdapterError(f"adapt() takes a torch.nn.Module, not {model!r}. Get one from load_model().")
@@ -98,7 +103,7 @@ def adapt(
     where = pick_device(device or next(model.parameters(), torch.empty(0)).device)
     with autograd(False):
         source = Classifier(model, card, where)
-    return Method.for_model(source, method, options).learner(source, seed)
+    return Method.for_model(source, method, options, guard).learner(source, seed)
 
 
 def _registered() -> dict[str, EntryPoint]:

@@ -74,7 +74,7 @@ def make_plan(
         raise UsageError("Two order files have the same name, which names their streams. Rename one.")
 
     model = load_classifier(settings)
-    contenders = _contenders(model, asked)
+    contenders = _contenders(model, asked, settings.guard)
     feed = feed_options(model, False, settings)
     columns = Columns(settings.image_column, settings.label_column, settings.domain_column)
     warned: set[str] = set()
@@ -100,7 +100,12 @@ def make_plan(
     runs = []
     for label, method in contenders.items():
         # The method's file is included, so that editing it is not answered with its earlier results.
-        rule = (method.kind.__name__, method.options, Path(inspect.getfile(method.kind)).read_bytes())
+        rule = (
+            method.kind.__name__,
+            method.options,
+            method.guard,
+            Path(inspect.getfile(method.kind)).read_bytes(),
+        )
         for index, stream in enumerate(streams):
             key = hashlib.sha256(repr((shared, rule, stream.fingerprint, stream.seed)).encode()).hexdigest()[
                 :24
@@ -123,17 +128,22 @@ def parse_methods(items: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
     return parsed
 
 
-def _contenders(model: Classifier, asked: list[tuple[str, dict[str, str]]]) -> dict[str, Method]:
+def _contenders(model: Classifier, asked: list[tuple[str, dict[str, str]]], guard: bool) -> dict[str, Method]:
     """By the label that tables show, with the baseline first."""
     contenders: dict[str, Method] = {}
     for name, options in [(BASELINE, {}), *asked]:
         label = " ".join([name.rpartition(":")[2], *(f"{key}={value}" for key, value in options.items())])
-        method = checked_method(model, name, options)
+        if (guarded := options.pop("guard", str(guard and name != BASELINE)).lower()) not in (
+            "true",
+            "false",
+        ):
+            raise UsageError(f"guard must be true or false, not {guarded!r}.")
+        method = checked_method(model, name, options, guarded == "true")
         if contenders.setdefault(label, method) != method:
             raise UsageError(f"Two methods would be shown as {label}. Rename one's class.")
     for name in () if asked else method_names():
         try:
-            contenders[name] = checked_method(model, name, {})
+            contenders[name] = contenders.get(name) or checked_method(model, name, {}, guard)
         except AdapterError:
             log.warning("Leaving out %s, which needs %s.", name, find_method(name).needs)
     return contenders

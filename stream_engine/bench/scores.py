@@ -89,6 +89,7 @@ def score(run: Run, stream: Replay, outcome: Outcome) -> Row:
     answered, measures = outcome.classes != UNREADABLE, outcome.measures
     scored = answered & (stream.labels >= 0)
     wrong = (outcome.classes != stream.labels)[scored]
+    smoothed = np.where(outcome.smoothed >= 0, outcome.smoothed, outcome.classes)
     by_class = _errors_by(stream.labels[scored], wrong)
     by_domain = _errors_by(stream.domain_ids[scored], wrong)
     visited = dict.fromkeys(stream.domain_ids[scored].tolist())
@@ -103,6 +104,9 @@ def score(run: Run, stream: Replay, outcome: Outcome) -> Row:
         "error": _percent(wrong),
         "class_error": statistics.mean(by_class.values()) if by_class else None,
         "event_error": _percent(wrong[stream.order.event[scored]]),
+        "smoothed_error": _percent((smoothed != stream.labels)[scored])
+        if (outcome.smoothed >= 0).any()
+        else None,
         "domain_errors": [{"domain": stream.domains[index], "error": by_domain[index]} for index in visited],
         "errors_over_time": [{"frame": index * step, "error": error} for index, error in over_time.items()],
         "confidence": _percent(outcome.confidence[answered]),

@@ -48,6 +48,7 @@ class BenchSettings(ModelSettings):
         None, "Frames of each visit to a domain.", int, "N", bounds=(1, inf)
     )
     max_frames: int | None = setting(None, "Cut each stream after so many.", int, "N", bounds=(1, inf))
+    guard: bool = setting(False, "Guard every method, as `run` does. For one: tent,guard=true.", bool)
     seeds: int = setting(1, "Repeat everything with so many seeds.", int, "N", bounds=(1, 1000))
     seed: int = setting(0, "The first of them.", int, "N", bounds=(0, inf))
     clock: Clock | None = setting(

@@ -16,7 +16,7 @@ from stream_engine.bench.trial import Measures, Outcome
 from stream_engine.errors import UsageError
 from stream_sources.shifts import write_order
 
-_COLUMNS = ("class_id", "confidence", "adapted")
+_COLUMNS = ("class_id", "confidence", "adapted", "smoothed_class_id")
 
 
 class Store:
@@ -52,7 +52,7 @@ class Store:
             partial.unlink(missing_ok=True)
 
     def save(self, run: Run, outcome: Outcome) -> None:
-        arrays = (outcome.classes, outcome.confidence, outcome.adapted)
+        arrays = (outcome.classes, outcome.confidence, outcome.adapted, outcome.smoothed)
         table = pa.table(arrays, _COLUMNS).replace_schema_metadata(
             {"measures": json.dumps(asdict(outcome.measures))}
         )
@@ -64,9 +64,13 @@ class Store:
         try:
             with (self.folder / "runs" / f"{run.key}.parquet").open("rb") as file:
                 table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
-            classes, confidence, adapted = (table[name].to_numpy() for name in _COLUMNS)
+            classes, confidence, adapted, smoothed = (table[name].to_numpy() for name in _COLUMNS)
             return Outcome(
-                classes, confidence, adapted, Measures(**json.loads(table.schema.metadata[b"measures"]))
+                classes,
+                confidence,
+                adapted,
+                smoothed,
+                Measures(**json.loads(table.schema.metadata[b"measures"])),
             )
         except (OSError, pa.ArrowException, KeyError, TypeError, ValueError):
             return None

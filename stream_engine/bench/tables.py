@@ -33,14 +33,15 @@ def stream_table(results: Results, stream: str) -> tuple[list[str], list[list[Ce
         "vs frozen": ("error_minus_frozen", "+.1f"),
         "per class": ("class_error", ".1f"),
     }
-    if any(results.spread(stream, method, "event_error") for method in results.methods):
-        columns["events"] = ("event_error", ".1f")
+    for heading, score in (("events", "event_error"), ("smoothed", "smoothed_error")):
+        if any(results.spread(stream, method, score) for method in results.methods):
+            columns[heading] = (score, ".1f")
     if results.plan.settings.clock:
         columns["adapted %"] = ("adapted", ".0f")
     columns |= {
-        "frames/s": ("frames_per_second", ",.0f"),
+        "per s": ("frames_per_second", ",.0f"),
         "cost F": ("cost_f", ".1f"),
-        "peak MiB": ("peak_memory_mib", ",.0f"),
+        "MiB": ("peak_memory_mib", ",.0f"),
     }
     rows = []
     for method in results.ranked(stream):
@@ -68,6 +69,8 @@ def notes(results: Results) -> list[str]:
         said.append(f"Means over {plan.settings.seeds} seeds, ± their standard deviation.")
     else:
         said.append("One seed, so the spread is unknown: --seeds 3 shows it.")
+    if plan.settings.guard:
+        said.append("The methods ran under the guard.")
     if plan.settings.clock:
         said.append(
             f"The stream ran at {plan.settings.clock}; a method that fell behind answered without learning."

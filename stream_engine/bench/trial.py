@@ -43,6 +43,8 @@ class Outcome:
     classes: NDArray[np.int32]
     confidence: NDArray[np.float32]
     adapted: NDArray[np.bool_]
+    smoothed: NDArray[np.int32]
+    """Negative where the learner gave no smoothed class."""
     measures: Measures
 
 
@@ -71,7 +73,7 @@ class Trials:
     def run(self, run: Run, resets: list[int], length: int) -> Outcome:
         classes, confidence = np.full(length, UNREADABLE, np.int32), np.zeros(length, np.float32)
         adapted, batches = np.zeros(length, bool), self._batches(run, resets, length)
-        first = next(batches)
+        smoothed, first = classes.copy(), next(batches)
         self._warm_up(run, first[1])
         memory = _Memory(self._device)
         learner = run.method.learner(self._model, run.seed)
@@ -96,6 +98,8 @@ class Trials:
             chosen = output.probs.gather(1, output.classes[:, None])[:, 0].cpu().numpy()
             classes[positions] = np.where(np.isfinite(chosen), output.classes.cpu().numpy(), NOT_FINITE)
             confidence[positions] = np.nan_to_num(chosen)
+            if output.smoothed is not None:
+                smoothed[positions] = output.smoothed.cpu().numpy()
             memory.sample()
             if len(images) == len(first[1]) and since_probe > _WORK_PER_PROBE * units[-1] * len(images):
                 units.append(self._plain_pass(images))
@@ -103,7 +107,7 @@ class Trials:
         units.append(self._plain_pass(first[1]))
         cost = seconds / np.count_nonzero(classes != UNREADABLE) / statistics.mean(units)
         measures = Measures(seconds, float(cost), memory.peak, updates + learner.version, self.describe())
-        return Outcome(classes, confidence, adapted, measures)
+        return Outcome(classes, confidence, adapted, smoothed, measures)
 
     def _batches(
         self, run: Run, resets: list[int], length: int

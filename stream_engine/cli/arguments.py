@@ -97,11 +97,11 @@ def _parameter(item: Field[Any], default: Any) -> inspect.Parameter:
             raise typer.BadParameter(str(reason)) from error
 
     shown = "" if default in (None, MISSING) or isinstance(default, bool) else f" [default: {default}]"
-    annotation: Any = Annotated[bool, typer.Option(flag, help=item.metadata["help"])]
+    annotation: Any = Annotated[bool | None, typer.Option(flag, help=item.metadata["help"])]
     if parse is not bool:
         option = typer.Option(
             flag, help=item.metadata["help"] + shown, parser=parser, metavar=item.metadata["metavar"]
         )
         annotation = Annotated[str, option]
-    unset = inspect.Parameter.empty if default is MISSING else False if parse is bool else None
+    unset = inspect.Parameter.empty if default is MISSING else None
     return inspect.Parameter(item.name, inspect.Parameter.KEYWORD_ONLY, default=unset, annotation=annotation)

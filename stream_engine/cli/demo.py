@@ -7,12 +7,10 @@ from stream_engine.cli.terminal import report, results_only
 from stream_engine.demo import MODEL, PHOTOS
 from stream_engine.settings import RunSettings
 
-_OFFERED = {"model", "method", "device", "ray", "seed", "max_frames", "metrics_port", "metrics_host"}
+_OFFERED = {"model", "method", "guard", "device", "ray", "seed", "max_frames", "metrics_port", "metrics_host"}
 
 
-@with_settings(
-    RunSettings, without={item.name for item in fields(RunSettings)} - _OFFERED, model=MODEL, method="norm"
-)
+@with_settings(RunSettings, without={item.name for item in fields(RunSettings)} - _OFFERED, model=MODEL)
 def demo(settings: RunSettings) -> None:
     """Stream real photographs through changing conditions, frozen beside adapted."""
     report(f"Loading {settings.model}; its weights are downloaded the first time.", "dim")
@@ -24,7 +22,7 @@ def demo(settings: RunSettings) -> None:
 
     with results_only() as results:
         job = demo_job(settings)
-        board = Scoreboard(job.streams["frozen"].source.total or 0, str(settings.method))
+        board = Scoreboard(job.streams["frozen"].source.total or 0, settings.method)
         with running(job, board.table) as engine:
             report("Both models see the same frames. Labels only keep the score.")
             for rows in engine.batches():

@@ -1,6 +1,7 @@
 """`stream-engine export`."""
 
 from collections import deque
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +20,9 @@ Output = Annotated[
 ]
 
 
-@with_settings(RunSettings, without=("ray", "adapters", "gpu_share", "top_k", "probs"), ray=False)
+@with_settings(
+    RunSettings, without=("ray", "adapters", "gpu_share", "top_k", "probs"), ray=False, method=MISSING
+)
 def export(
     settings: RunSettings,
     sources: Sources,

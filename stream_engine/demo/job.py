@@ -14,8 +14,8 @@ from stream_sources.shifts.replay import Replay
 def demo_job(settings: RunSettings) -> Job:
     model = load_classifier(settings)
     methods = {
-        "frozen": checked_method(model, "frozen", {}),
-        "adapted": checked_method(model, str(settings.method), {}),
+        "frozen": checked_method(model, "frozen", {}, guard=False),
+        "adapted": checked_method(model, settings.method, {}, settings.guard),
     }
     feed = feed_options(model, False, settings, settings.max_frames)
     photos = open_dataset(PHOTOS, Columns(), Reading(feed.classes, lambda _: None))

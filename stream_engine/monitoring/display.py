@@ -24,7 +24,7 @@ def streams_table(stats: Mapping[str, StreamStats], class_names: Sequence[str], 
     for name, stream in stats.items():
         cells = [
             name,
-            stream.method,
+            stream.method + (" (fallen back)" if stream.guard and stream.guard.fallen_back else ""),
             f"{stream.frames:,}" + (f"/{stream.total:,}" if stream.total and not final else ""),
             f"{stream.dropped.total():,}",
             f"{stream.mean_rate if final or not stream.running else stream.rate:,.1f}",

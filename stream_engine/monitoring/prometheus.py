@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import accumulate
+from typing import Any
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -25,10 +26,23 @@ _COUNTERS: dict[str, tuple[str, _Reader]] = {
 }
 _GAUGES: dict[str, tuple[str, _Reader]] = {
     "running": ("1 until the stream ends or fails.", lambda s: s.running),
+    "guard_fallen_back": (
+        "1 while the frozen model answers.",
+        lambda s: s.guard.fallen_back if s.guard else None,
+    ),
     "throughput_frames_per_second": ("Recent rate of answers.", lambda s: s.rate),
     "confidence_ratio": (f"Mean confidence of {_RECENT} frames.", lambda s: s.recent_confidence),
     "accuracy_ratio": ("Accuracy over all labelled frames.", lambda s: s.accuracy),
     "window_accuracy_ratio": (f"Accuracy over {_RECENT} labelled frames.", lambda s: s.recent_accuracy),
+}
+_BREAKDOWNS: dict[str, tuple[str, str, Callable[[StreamStats], Mapping[Any, int]]]] = {
+    "frames_dropped": ("Frames read but not answered.", "reason", lambda s: s.dropped),
+    "guard_events": ("Times that the guard stepped in.", "kind", lambda s: s.guard.counts if s.guard else {}),
+    "guard_skipped_frames": (
+        "Frames answered but kept from the learner.",
+        "reason",
+        lambda s: s.guard.skipped if s.guard else {},
+    ),
 }
 
 
@@ -37,27 +51,30 @@ class StreamCollector(Collector):
         self._stats = stats
 
     def collect(self) -> Iterator[Metric]:
+        return (family for family in self._families() if family.samples)
+
+    def _families(self) -> Iterator[Metric]:
         for kind, table in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
             for name, (help, read) in table.items():
                 family = kind(PREFIX + name, help, labels=["stream"])
                 for stream, stats in self._stats.items():
                     if (value := read(stats)) is not None:
                         family.add_metric([stream], value)
-                if family.samples:
-                    yield family
-        dropped = CounterMetricFamily(
-            f"{PREFIX}frames_dropped", "Frames read but not answered.", labels=["stream", "reason"]
-        )
+                yield family
+        for name, (help, label, counts) in _BREAKDOWNS.items():
+            family = CounterMetricFamily(PREFIX + name, help, labels=["stream", label])
+            for stream, stats in self._stats.items():
+                for key, count in counts(stats).items():
+                    family.add_metric([stream, key], count)
+            yield family
         latency = HistogramMetricFamily(
             f"{PREFIX}latency_seconds", "Time that a batch spends in a stage.", labels=["stream", "stage"]
         )
         for stream, stats in self._stats.items():
-            for reason, count in stats.dropped.items():
-                dropped.add_metric([stream, reason], count)
             for stage, seen in stats.latency.items():
                 buckets = list(zip(map(floatToGoString, BUCKETS), accumulate(seen.counts), strict=True))
                 latency.add_metric([stream, stage], buckets, seen.seconds)
-        yield from (dropped, latency)
+        yield latency
 
 
 @contextmanager

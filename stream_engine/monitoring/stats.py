@@ -6,7 +6,7 @@ from collections import Counter, deque
 
 import numpy as np
 
-from stream_engine.runtime.adapter import Answers, Learned
+from stream_engine.runtime.adapter import Answers, GuardReport, Learned
 from stream_sources.feed import DROP_REASONS, Batch
 from stream_sources.labels import UNLABELLED
 
@@ -33,6 +33,7 @@ class StreamStats:
         """Correct and labelled frames, replaced together so that a reader never sees half a change."""
         self.dropped = Counter(dict.fromkeys((*DROP_REASONS, "failed"), 0))
         self.latency = {stage: Latency() for stage in STAGES}
+        self.guard: GuardReport | None = None
         self.last_class: int | None = None
         self._recent_hits, self._recent_confidence = np.empty(0, bool), np.empty(0, np.float32)
         self._arrivals: deque[tuple[float, int]] = deque()
@@ -65,7 +66,7 @@ class StreamStats:
     def learned(self, learned: Learned) -> None:
         if learned.version != self.updates:
             self.latency["learn"].observe(learned.seconds)
-        self.updates = learned.version
+        self.updates, self.guard = learned.version, learned.guard
 
     @property
     def accuracy(self) -> float | None:

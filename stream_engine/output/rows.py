@@ -19,6 +19,7 @@ _ALWAYS = {
     "class_id": pa.int32(),
     "class_name": pa.string(),
     "confidence": pa.float32(),
+    "smoothed_class_id": pa.int32(),
     "label": pa.int32(),
     "model_version": pa.int64(),
     "path": pa.string(),
@@ -48,6 +49,7 @@ class RowFormat:
             "model_version": [answers.version] * len(frames),
             "path": paths,
         }
+        columns.setdefault("smoothed_class_id", pa.nulls(len(frames), pa.int32()))
         return pa.record_batch(columns, schema=self.schema)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_adapters.device import pick_device, wait_for
+from stream_adapters.guard import Flaw, Guard, GuardEvent, Kind
 from stream_adapters.learner import Pending
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.registry import Method
@@ -24,9 +25,20 @@ class Answers:
 
 
 @dataclass(frozen=True)
+class GuardReport:
+    """Totals so far, and the events of the latest batch."""
+
+    counts: Mapping[Kind, int]
+    skipped: Mapping[Flaw, int]
+    fallen_back: bool
+    events: list[GuardEvent]
+
+
+@dataclass(frozen=True)
 class Learned:
     version: int
     seconds: float
+    guard: GuardReport | None
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,8 @@ class AdapterHost:
             "class_id": output.classes,
             "confidence": output.probs.gather(1, output.classes[:, None])[:, 0],
         }
+        if output.smoothed is not None:
+            columns["smoothed_class_id"] = output.smoothed
         if self._plan.top_k:
             top = output.probs.topk(min(self._plan.top_k, output.probs.shape[1]))
             columns |= {"top_class_ids": top.indices, "top_probs": top.values}
@@ -66,6 +80,11 @@ class AdapterHost:
 
     def learn(self, stream: str) -> Learned:
         started, learner = time.perf_counter(), self.learners[stream]
+        before = learner.frames
         learner.learn(self._pending.pop(stream))
         wait_for(self.device)  # or the update's time would be charged to the next answer
-        return Learned(learner.version, time.perf_counter() - started)
+        report = None
+        if isinstance(learner, Guard):
+            events = [event for event in learner.events if event.frame >= before]
+            report = GuardReport(learner.counts, learner.skipped, learner.fallen_back, events)
+        return Learned(learner.version, time.perf_counter() - started, report)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from stream_adapters import find_method, method_names
+from stream_adapters import find_method
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.options import resolve
 from stream_adapters.registry import Method
@@ -34,12 +34,10 @@ def prepare(
     given: Sequence[tuple[str | None, object]], settings: RunSettings, options: Mapping[str, object]
 ) -> Job:
     """Open the sources, which may come with names, and the model. The cheapest checks come first."""
-    if settings.method is None:
-        raise UsageError(f"Name a method, since each harms some streams: {', '.join(method_names())}.")
     resolve(find_method(settings.method).options_type, options, "cifar10", settings.method)
     sources = _named_sources(given, Columns(settings.image_column, settings.label_column))
     model = load_classifier(settings)
-    method = checked_method(model, settings.method, options)
+    method = checked_method(model, settings.method, options, settings.guard)
     streams = {
         name: Stream(source, feed_options(model, source.video, settings, settings.max_frames), method)
         for name, source in sources.items()
@@ -47,9 +45,9 @@ def prepare(
     return Job(streams, model, settings)
 
 
-def checked_method(model: Classifier, name: str, options: Mapping[str, object]) -> Method:
+def checked_method(model: Classifier, name: str, options: Mapping[str, object], guard: bool) -> Method:
     """Build the learner once here, so that a model that it cannot adapt is refused before Ray starts."""
-    method = Method.for_model(model, name, options)
+    method = Method.for_model(model, name, options, guard)
     method.learner(model, seed=0)
     return method
 

@@ -16,6 +16,21 @@ from stream_sources.feed import Batch
 
 log = logging.getLogger("stream_engine")
 
+_GUARD_FINDINGS = {
+    "blank": "The picture is blank",
+    "frozen_picture": "The picture is not changing",
+    "non_finite": "Values are not finite",
+    "collapse": "The learner has collapsed",
+    "worse_than_frozen": "The learner looks worse than the frozen model, which now answers",
+    "recovered": "The learner answers again",
+}
+_GUARD_ACTIONS = {
+    "skipped": "; such frames are answered but not learned from.",
+    "rolled_back": "; the learner is back at its last good state.",
+    "reset": "; the learner starts afresh.",
+    "resumed": ".",
+}
+
 
 class Workers(Protocol):
     description: str
@@ -81,7 +96,10 @@ class Lane:
                 answered.append((flight.batch, answers))
             if not flight.learned.done():
                 return
-            self._stats.learned(self._flights.popleft().learned.result())
+            self._stats.learned(learned := self._flights.popleft().learned.result())
+            for event in learned.guard.events if learned.guard else ():
+                where = f"{self.name}, near frame {flight.batch.rows[0].frame}"
+                log.warning("%s: %s%s", where, _GUARD_FINDINGS[event.kind], _GUARD_ACTIONS[event.action])
 
     def _dispatch(self, stop: bool) -> None:
         if self._taking and self._taking[0].done():

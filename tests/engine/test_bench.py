@@ -134,7 +134,8 @@ def test_a_stored_run_comes_back_whole_or_not_at_all(tmp_path_factory, classes, 
     (store.folder / "runs").mkdir()
     ids = np.array(classes, np.int32)
     store.save(
-        run, trial.Outcome(ids, ids.astype(np.float32) / 7, ids > 5, trial.Measures(damage, 2.5, 3, 4, "é"))
+        run,
+        trial.Outcome(ids, ids.astype(np.float32) / 7, ids > 5, ids, trial.Measures(damage, 2.5, 3, 4, "é")),
     )
     loaded = store.load(run)
     assert loaded.classes.tolist() == classes and loaded.measures.seconds == damage
@@ -185,6 +186,7 @@ def test_a_failing_method_and_a_damaged_image_spare_the_rest(cli):
         (["--label-order", "dirichelt"], "Did you mean 'dirichlet'"),
         (["--method", "lr=1"], "must follow its method"),
         (["--method", "norm,lr=1"], "no option 'lr'"),
+        (["--method", "norm,guard=maybe"], "true or false"),
         (["--clock", "fast"], "is not RATE"),
         (["--order", "parts.parquet"], "needs one `domain` column"),
         (["--order", "x.parquet", *SHIFTS], "fixes the stream"),

@@ -16,7 +16,7 @@ from commands import MODEL_FLAGS, in_process, json_rows
 from stream_adapters import method_names
 from stream_engine.settings import names
 
-RUN = ["run", "parts.parquet", *MODEL_FLAGS, "--method", "tent"]
+RUN = ["run", "parts.parquet", *MODEL_FLAGS, "--method", "tent", "--no-guard"]
 
 
 @pytest.fixture
@@ -117,6 +117,7 @@ def test_export_writes_what_was_learned(cli):
     assert "3 updates on 150 frames" in cli("export", *RUN[1:], "-o", "adapted.safetensors")[1]
     assert (load_file("adapted.safetensors")["body.1.weight"] != 1).any()
     assert ".pt2" in cli("export", *RUN[1:], "--method", "note", "-o", "note.safetensors", status=2)[1]
+    assert "nothing to export" in cli("export", *RUN[1:], "--method", "auto", "-o", "a.pt2", status=2)[1]
     again = ["--model", "nets/model.py:make", "--weights", "adapted.safetensors", "--method", "frozen"]
     assert json_rows(cli("run", "line.avi", *again, "--no-ray")[0])[0]["class_name"] in ("good", "bad")
 

@@ -25,7 +25,7 @@ def engine():
         finish.wait()
 
     sources = {'say "hi"\n': source(True), "plain": source(False)}
-    run = se.run(sources, model=tiny_net(), method="tent", size=8, ray=False, metrics_port=port, **PLAIN)
+    run = se.run(sources, model=tiny_net(), size=8, ray=False, metrics_port=port, **PLAIN)
     thread = threading.Thread(target=lambda: [batches.append(batch) for batch in run])
     thread.start()
     try:
@@ -53,6 +53,8 @@ def test_the_figures_are_those_of_the_rows(engine):
         sum(r["confidence"] for r in own[-1000:]) / 1000
     )
     assert samples["throughput_frames_per_second", name] > 0 and samples["running", name] == 1
+    assert samples["guard_fallen_back", name] == samples["guard_events_total", "collapse", name] == 0
+    assert samples["guard_skipped_frames_total", "blank", name] == 0
     assert samples["frames_dropped_total", "behind", name] == 0
     assert all(
         samples["latency_seconds_count", stage, name] == 20 for stage in ("decode", "infer", "learn", "total")

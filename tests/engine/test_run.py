@@ -10,6 +10,7 @@ import torch
 import stream_engine as se
 from commands import MODEL, rows_of
 from media import pictures, wait_for, write_video
+from stream_adapters import Guard
 from support import PLAIN, tiny_net
 
 TINY = {"size": 8, "ray": False, **PLAIN}
@@ -17,7 +18,9 @@ TINY = {"size": 8, "ray": False, **PLAIN}
 
 def test_rows_are_the_bare_learners_answers():
     images, net = pictures(150), tiny_net()
-    rows = rows_of(se.run(images, model=net, method="note", lr=0.01, top_k=2, probs=True, **TINY))
+    rows = rows_of(
+        se.run(images, model=net, method="note", guard=False, lr=0.01, top_k=2, probs=True, **TINY)
+    )
     learner = se.adapt(net, "note", **PLAIN, lr=0.01)
     probs = torch.cat([learner.step(b).probs for b in torch.from_numpy(images).permute(0, 3, 1, 2).split(64)])
     assert [row["frame"] for row in rows] == list(range(150))
@@ -26,6 +29,29 @@ def test_rows_are_the_bare_learners_answers():
     assert [row["top_class_ids"] for row in rows] == probs.topk(2).indices.tolist()
     assert all(
         row["confidence"] == row["top_probs"][0] and row["class_name"] == str(row["class_id"]) for row in rows
+    )
+
+
+def test_the_default_is_auto_under_the_guard_with_a_smoothed_class():
+    images, net = pictures(100), tiny_net()
+    rows = rows_of(se.run(images, model=net, **TINY))
+    learner = se.adapt(net, **PLAIN, guard=True)
+    outputs = [learner.step(batch) for batch in torch.from_numpy(images).permute(0, 3, 1, 2).split(64)]
+    assert (
+        learner.name == "auto"
+        and isinstance(learner, Guard)
+        and not isinstance(se.adapt(net, **PLAIN), Guard)
+    )
+    assert [row["class_id"] for row in rows] == torch.cat([out.classes for out in outputs]).tolist()
+    assert [row["smoothed_class_id"] for row in rows] == torch.cat([out.smoothed for out in outputs]).tolist()
+
+
+@pytest.mark.parametrize("guard", [True, False])
+def test_blank_frames_are_answered_and_reported_but_not_learned_from(guard, caplog):
+    rows = rows_of(se.run(pictures(200) * 0, model=tiny_net(), method="note", guard=guard, **TINY))
+    assert len(rows) == 200 and rows[-1]["smoothed_class_id"] is None
+    assert (rows[-1]["model_version"], caplog.text.count("The picture is blank")) == (
+        (0, 1) if guard else (3, 0)
     )
 
 

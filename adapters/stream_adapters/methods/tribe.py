@@ -21,6 +21,7 @@ from stream_adapters.options import option
 from stream_adapters.parts.augment import Augmentation, augment, augment_option
 from stream_adapters.parts.losses import confident, margin_option
 from stream_adapters.parts.moving_norms import Balanced
+from stream_adapters.parts.norms import Observation
 from stream_adapters.parts.trainer import Optimizer, Trainer, lr_option, optimizer_option
 
 
@@ -61,9 +62,9 @@ class Tribe(BatchLearner[TribeOptions]):
     def update(self, images: Tensor, answer: Answer) -> int:
         options, labels = self.options, answer.logits.argmax(1)
         view = augment(unit_range(images), options.augment, self.rng("view"))
-        teacher, by_teacher = self.model.observe(images, labels)
-        student, by_student = self.student.observe(view, labels)
-        anchor, by_anchor = self.anchor.observe(images, labels)
+        teacher, by_teacher = self.model.observe(images, Observation(labels))
+        student, by_student = self.student.observe(view, Observation(labels))
+        anchor, by_anchor = self.anchor.observe(images, Observation(labels))
         if (kept := confident(teacher, options.margin)).any():
             loss = F.cross_entropy(student[kept], teacher[kept].argmax(1))
             self.trainer.step(loss + options.anchor * F.mse_loss(teacher[kept], anchor[kept]))

@@ -82,9 +82,9 @@ class Classifier:
             )
         return logits
 
-    def observe(self, images: Tensor, labels: Tensor | None = None) -> tuple[Tensor, Observation]:
+    def observe(self, images: Tensor, observation: Observation | None = None) -> tuple[Tensor, Observation]:
         """Logits with the swapped layers looking at this batch. They store nothing before a commit."""
-        observation = Observation(labels)
+        observation = observation or Observation()
         for norm in self.norms:
             norm.observation = observation
         try:
