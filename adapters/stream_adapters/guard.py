@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, get_args
 
 import torch
@@ -12,7 +12,7 @@ from stream_adapters.batch_learner import BatchLearner
 from stream_adapters.learner import Answer, Learner, Output, Pending, autograd
 from stream_adapters.parts import screen
 from stream_adapters.parts.values import Values
-from stream_adapters.parts.watch import Watch
+from stream_adapters.parts.watch import NOTABLE_PREFERENCE, Watch
 
 Kind = Literal["blank", "frozen_picture", "non_finite", "collapse", "worse_than_frozen", "recovered"]
 Action = Literal["skipped", "rolled_back", "reset", "resumed"]
@@ -21,6 +21,7 @@ Flaw = Literal["blank", "frozen_picture", "non_finite"]
 PROBE_EVERY = 4  # The frozen model answers one frame in this many.
 SNAPSHOT_EVERY = 1024  # Frames without trouble after which the state counts as good.
 RETRY_EVERY = 512  # Frames after which a learner that is still losing starts again.
+PAUSE = 2048  # Frames for which a second collapse in a row suspends the learner. Each further one: 4 times.
 STREAK = 8  # Blank or repeated frames in a row that make an event.
 KEPT_EVENTS = 256
 
@@ -68,7 +69,7 @@ class Guard(Learner[Any]):
     @property
     def fallen_back(self) -> bool:
         """Whether the frozen model is giving the answers."""
-        return bool(self._state["losing"])
+        return bool(self._state["losing"] or self._state["paused"])
 
     def build(self) -> None:
         if self._wrapped:
@@ -77,7 +78,8 @@ class Guard(Learner[Any]):
         self.model = self.keep("learner", self.learner).model
         values = partial(Values, self.source.device)
         self._watch = self.keep("watch", Watch(self.source.num_classes, self.source.device))
-        self._state = self.keep("guard", values(previous=None, streak=0, losing=False, calm=0, good=None))
+        start = values(previous=None, streak=0, losing=False, calm=0, good=None, strikes=0, paused=0)
+        self._state = self.keep("guard", start)
         counts, skipped = dict.fromkeys(get_args(Kind), 0), dict.fromkeys(get_args(Flaw), 0)
         self._log = self.keep("log", values(events=[], counts=counts, skipped=skipped))
 
@@ -92,6 +94,8 @@ class Guard(Learner[Any]):
         flaws: list[Flaw | None] = [
             "blank" if blank else "frozen_picture" if repeat else None for blank, repeat in marks.tolist()
         ]
+        if self._state["paused"]:
+            return Answer(self.source(images), work=_Work(flaws))
         flawed = marks.any(1)
         output, pending = self._ask(images, flawed)
         logits, smoothed, losing, probes = output.logits, output.smoothed, self.fallen_back, None
@@ -120,6 +124,10 @@ class Guard(Learner[Any]):
         work: _Work = answer.work
         self._state["previous"] = images[-1].clone()
         self._count(work.flaws)
+        if self._state["paused"]:
+            self._state["paused"] = max(0, self._state["paused"] - len(images))
+            if not self.fallen_back:
+                self._record("recovered", "resumed")
         if work.diverged:
             return self._roll_back("non_finite")
         if work.pending is None:
@@ -160,6 +168,9 @@ class Guard(Learner[Any]):
         self._state["losing"] = work.losing
         self._state["calm"] += frames
         if collapsed:
+            strikes = self._state["strikes"]
+            pause = PAUSE * 4 ** min(strikes - 1, 3) if strikes else 0
+            self._state.update(strikes=strikes + 1, paused=pause)
             return self._roll_back("collapse")
         if work.losing and not was_losing:
             return self._roll_back("worse_than_frozen")
@@ -168,8 +179,8 @@ class Guard(Learner[Any]):
             self._state["calm"] = 0
         elif work.losing and self._state["calm"] >= RETRY_EVERY:
             return self._roll_back(None)
-        elif not work.losing and self._state["calm"] >= SNAPSHOT_EVERY and not self._watch.narrow():
-            self._state.update(good=state, calm=0)
+        elif self._state["calm"] >= SNAPSHOT_EVERY and self._watch.preference() < NOTABLE_PREFERENCE:
+            self._state.update(good=state, calm=0, strikes=0)
         return 0
 
     def _roll_back(self, kind: Kind | None) -> int:
@@ -204,7 +215,11 @@ class Guard(Learner[Any]):
         return probes if self.fallen_back else probes * PROBE_EVERY
 
     def _both(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        return self.source(images), self.learner.glance(images).logits
+        return self._fresh.glance(images).logits, self.learner.glance(images).logits
+
+    @cached_property
+    def _fresh(self) -> Learner[Any]:
+        return type(self.learner)(self.name, self.source, self.options)
 
 
 def _sums(state: Any) -> Iterator[Tensor]:

@@ -4,8 +4,8 @@ Rule, for each batch:
 1. The frozen model answers the frames as they came.
 2. The frames are restored to a natural spectrum, and the model answers again with BatchNorm statistics that
    track the shift but not the class.
-3. The two answers are mixed. The second gains weight as it is the surer, as the two disagree, and as the
-   stream's spectrum is strange. On a clean stream its weight is near zero.
+3. The two answers are mixed. The second gains weight as it is the surer and the more responsive to what the
+   frames show, as the two disagree, and as the spectrum is strange. On a clean stream it has little or none.
 4. A temporal filter smooths the classes. They are the second output, and tell the tracker what it saw.
 """
 
@@ -16,14 +16,19 @@ from torch import Tensor
 
 from stream_adapters.learner import Answer, Learner
 from stream_adapters.options import Options, option
-from stream_adapters.parts.contest import Recent, compare, verdict
+from stream_adapters.parts.contest import Recent, compare, log_ratio, movement, verdict
+from stream_adapters.parts.familiarity import Familiarity
 from stream_adapters.parts.restoration import Restorer
 from stream_adapters.parts.temporal import TemporalFilter
 from stream_adapters.parts.tracking import Reading, ShiftTracker
+from stream_adapters.parts.values import Values
 
 CONTEST_MEMORY = 64  # frames
-MAX_STRANGENESS = 1.5
+MAX_STRANGENESS = 1.0
 MAX_WEIGHT = 0.9
+# Two vetoes, however sure the adapted model is. Its weight fades to nothing between each pair of values.
+LIFELESS = (-0.2, -0.4)  # It reacts to the frames less than the frozen model does.
+UNFAMILIAR = (0.2, 0.3)  # Restoration leads away from the training data, which were not photographs.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +44,9 @@ class AutoOptions(Options):
 class Work:
     levels: Tensor
     reading: Reading
+    first_layer: Tensor
     comparison: Tensor
+    last_logits: Tensor
     filter_state: dict[str, Tensor]
 
 
@@ -58,29 +65,45 @@ class Auto(Learner[AutoOptions]):
         self.restorer = self.keep("restorer", Restorer(device))
         self.tracker = self.keep("tracker", ShiftTracker(self.source, self.options.strength))
         self.model = self.keep("model", self.tracker.model)
-        self.contest = self.keep("contest", Recent(3, CONTEST_MEMORY, device))
+        self.contest = self.keep("contest", Recent(5, CONTEST_MEMORY, device))
+        self.familiarity = self.keep("familiarity", Familiarity(self.source))
+        self.last = self.keep("last", Values(device, logits=None))
         self.filter = self.keep("filter", TemporalFilter(self.source.num_classes))
 
     def answer(self, images: Tensor) -> Answer:
-        frozen = self.source(images)
         restored, levels = self.restorer(images)
-        adapted, reading = self.tracker(restored if self.options.restore else images)
-        comparison = compare(frozen, adapted)
-        logits = frozen.lerp(adapted, self._weight(comparison, levels)) if self.options.contest else adapted
+        with self.familiarity.reading(self.source, self.model) as first_layer:
+            frozen = self.source(images)
+            adapted, reading = self.tracker(restored if self.options.restore else images)
+        both = torch.stack([frozen, adapted])
+        comparison = torch.cat([compare(frozen, adapted), movement(both, self.last["logits"]).T], 1)
+        weight = self._weight(comparison, levels, first_layer)
+        logits = frozen.lerp(adapted, weight) if self.options.contest else adapted
         logits = torch.where(logits.isfinite().all(1, keepdim=True), logits, frozen)
         smoothed, filter_state = self.filter(logits)
-        return Answer(logits, smoothed=smoothed, work=Work(levels, reading, comparison, filter_state))
+        work = Work(levels, reading, first_layer, comparison, both[:, -1:].nan_to_num(0, 0, 0), filter_state)
+        return Answer(logits, smoothed=smoothed, work=work)
 
     def update(self, images: Tensor, answer: Answer) -> int:
         work: Work = answer.work
         assert answer.smoothed is not None
         self.restorer.update(work.levels)
         self.tracker.update(work.reading, answer.smoothed)
+        self.familiarity.update(work.first_layer, len(images))
         self.contest.add(work.comparison)
+        self.last["logits"] = work.last_logits
         self.filter.load_state_dict(work.filter_state)
         return 1
 
-    def _weight(self, comparison: Tensor, levels: Tensor) -> Tensor:
-        surer, disputed = verdict(self.contest.including(comparison))
+    def _weight(self, comparison: Tensor, levels: Tensor, first_layer: Tensor) -> Tensor:
+        means = self.contest.including(comparison)
+        surer, disputed = verdict(means[:3])
+        livelier = log_ratio(means[4], means[3])
         strange = self.restorer.strangeness(levels).clamp_max(MAX_STRANGENESS)
-        return (surer + disputed + strange / 2).clamp(0, MAX_WEIGHT)
+        unfamiliar = self.familiarity.loss(first_layer, len(levels))
+        weight = (surer + livelier + disputed + strange / 2).clamp(0, MAX_WEIGHT)
+        return weight * _fade(livelier, *LIFELESS) * _fade(unfamiliar, *UNFAMILIAR)
+
+
+def _fade(value: Tensor, full: float, none: float) -> Tensor:
+    return ((value - none) / (full - none)).clamp(0, 1)

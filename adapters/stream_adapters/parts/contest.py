@@ -50,7 +50,17 @@ def compare(frozen: Tensor, adapted: Tensor) -> Tensor:
     return torch.stack([margin(frozen), margin(adapted), differ], 1).nan_to_num(0, 0, 0)
 
 
+def movement(logits: Tensor, previous: Tensor | None) -> Tensor:
+    """How far each row of logits is from the one before, apart from a common offset. Shape [..., N]."""
+    steps = logits.diff(dim=-2, prepend=logits[..., :1, :] if previous is None else previous)
+    return (steps - steps.mean(-1, keepdim=True)).square().sum(-1).sqrt().nan_to_num(0, 0, 0)
+
+
+def log_ratio(adapted: Tensor, frozen: Tensor) -> Tensor:
+    return ((adapted + 1e-4) / (frozen + 1e-4)).log()
+
+
 def verdict(means: Tensor) -> tuple[Tensor, Tensor]:
     """The log of how many times surer the adapted model is, and the share of frames in dispute."""
     frozen, adapted, disputed = means
-    return ((adapted + 1e-6) / (frozen + 1e-6)).log(), disputed
+    return log_ratio(adapted, frozen), disputed

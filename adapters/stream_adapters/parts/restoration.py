@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from stream_adapters.parts.contest import Recent
 
-# The mean of `_levels` over photographs, lowest band first. `benchmarks/auto.py spectrum` measures it.
+# Typical `spectrum` of clean photographs, lowest band first; compare `benchmarks/auto.py spectrum`.
 NATURAL = (-1.8, -1.25, -1.0, -0.8, -0.7, -0.65, -0.75, -1.1)
 CONTENT = 1.0  # A frame's log power differs this much from its stream's through its subject alone.
 TOLERANCE = 0.3  # A stream this close to NATURAL is left alone.
@@ -88,7 +88,12 @@ def _levels(waves: Tensor, basis: _Basis) -> Tensor:
 
 def _log_gain(levels: Tensor, basis: _Basis) -> Tensor:
     """Per band: what brings the power back to NATURAL, less what would only bring up noise."""
-    lacking = F.softshrink(levels.new_tensor(NATURAL) - levels, TOLERANCE) / 2
+    excess = levels - levels.new_tensor(NATURAL)
+    # Strong contrast is no fault: a band is only turned down if it stands above the middle ones.
+    ceiling = excess[:, 2:4].mean(1, keepdim=True).clamp_min(0) + TOLERANCE
+    lacking = (excess.clamp_min(-TOLERANCE).minimum(ceiling) - excess) / 2
+    # Nothing takes away the lowest band alone, but a small centred subject lacks it.
+    lacking[:, 0] = lacking[:, 0].minimum(lacking[:, 1].clamp_min(0))
     # Between the top two bands a picture's power falls at a known rate, and white noise's does not.
     power = levels.exp() / basis.white
     fall = basis.white[-2] / basis.white[-1]

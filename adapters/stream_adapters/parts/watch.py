@@ -12,6 +12,8 @@ MEMORY = 192  # frames
 # A learner is losing while it disputes this share of frames and the log ratio of margins is below this.
 STARTS_LOSING = (0.15, -0.12)
 STOPS_LOSING = (0.10, 0.05)
+NOTABLE_PREFERENCE = 0.05
+BIAS_SHARE = 0.8  # How much of its lean towards its favourites a collapsed learner shows on decoys.
 SETTLED = 0.25  # The share of a memory to fill before any verdict.
 
 
@@ -38,24 +40,27 @@ class Watch(nn.Module):
         self.contest.add(compare(frozen, adapted), frames)
         self.shares.add(self._votes(frozen, adapted), frames)
 
-    def narrow(self) -> bool:
-        """Whether the learner uses far fewer classes than the frozen model. It may be right to."""
-        frozen, adapted = self.shares.mean.view(2, -1).square().sum(1)
-        return bool(adapted > torch.minimum(1.3 * frozen + 0.03, frozen + 0.25))
+    def preference(self) -> float:
+        """By how much the learner's favourite classes are more common in its answers than in the frozen's."""
+        frozen, adapted = self.shares.mean.view(2, -1)
+        return float(adapted @ (adapted - frozen))
 
     def collapsed(self, images: Tensor, frames: int, both: Callable[[Tensor], tuple[Tensor, Tensor]]) -> bool:
-        """Whether a narrow learner keeps its favourites for upside-down negatives: a bias, not a scene.
+        """Whether a preference holds for upside-down negatives too: then it is a bias, and not the scene.
 
-        `both` gives the frozen and the adapted logits.
+        `both` gives the logits of a learner that has learned nothing, and of this one.
         """
-        if not self.narrow():
+        if self.preference() < NOTABLE_PREFERENCE:
             self.decoy_shares.clear()
             return False
         self.decoy_shares.add(self._votes(*both(255 - images.flip(2))), frames)
-        frozen, adapted = self.shares.mean.view(2, -1)
-        frozen_decoys, adapted_decoys = self.decoy_shares.mean.view(2, -1)
-        preference, bias = adapted @ (adapted - frozen), adapted @ (adapted_decoys - frozen_decoys)
-        return self.decoy_shares.filled() > 2 * SETTLED and bool(bias > preference / 2)
+        fresh, adapted = self.decoy_shares.mean.view(2, -1)
+        favour = self.shares.mean[self.classes :] - 1 / self.classes
+        return (
+            self.decoy_shares.filled() > 2 * SETTLED
+            and float(favour @ adapted) > max(BIAS_SHARE * float(favour @ favour), NOTABLE_PREFERENCE)
+            and float(favour @ (adapted - fresh)) > NOTABLE_PREFERENCE
+        )
 
     def forget_shares(self) -> None:
         self.shares.clear()
