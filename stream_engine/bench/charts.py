@@ -65,24 +65,16 @@ def error_over_time(results: Results, stream: str) -> str:
             own = np.array([curves[method][frame] for frame in frames])
             base = np.array([frozen.get(frame, np.nan) for frame in frames])
             edges = [*frames, len(order)]
-            axes.stairs(
-                np.fmax(own, base),
-                edges,
-                baseline=np.nan_to_num(base),
-                fill=True,
-                color=COLOURS["worse"],
-                alpha=0.45,
-                lw=0,
-            )
-            axes.stairs(
-                np.fmin(own, base),
-                edges,
-                baseline=np.nan_to_num(base),
-                fill=True,
-                color=COLOURS["better"],
-                alpha=0.35,
-                lw=0,
-            )
+            for side, reach in (("worse", np.fmax(own, base)), ("better", np.fmin(own, base))):
+                axes.stairs(
+                    reach,
+                    edges,
+                    baseline=np.nan_to_num(base),
+                    fill=True,
+                    color=COLOURS[side],
+                    alpha=0.4,
+                    lw=0,
+                )
             axes.stairs(base, edges, baseline=None, color=GREY, lw=0.7)
             axes.stairs(own, edges, baseline=None, color=INK, lw=1)
             if marked:

@@ -114,7 +114,7 @@ def _timm_card(net: Any) -> Card:
     config = net.pretrained_cfg
     return card_of(net).override(
         size=config["input_size"][1:],
-        crop_fraction=config.get("crop_pct"),
+        crop_fraction=None if config.get("crop_mode") == "squash" else config.get("crop_pct"),
         interpolation=config.get("interpolation"),
         **(imagenet_classes() if net.num_classes == 1000 else {}),
     )
