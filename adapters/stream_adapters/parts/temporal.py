@@ -10,6 +10,9 @@ STICKINESS = (0.0, 0.5, 0.8, 0.9, 0.97, 0.99)  # The chance that a frame is boun
 CALM_MARGIN = 2.0  # Logits that lead by more than this on average are overconfident, and are softened
 MAX_TEMPERATURE = 2.5  # by up to this factor.
 DOUBT = 0.01  # The chance that a frame says nothing about its class.
+# With many classes, a faint lean that all frames share passes for a run. So nothing is smoothed unless this
+# share of recent frames had the same best class as the frame before.
+MIN_REPEATS = 0.15
 EVIDENCE_MEMORY, MARGINAL_MEMORY = 100, 500  # frames
 
 
@@ -25,14 +28,14 @@ class TemporalFilter(nn.Module):
         super().__init__()
         even = np.full((len(STICKINESS), classes), 1 / classes)
         start = {"scoring": even, "answering": even, "evidence": np.zeros(len(even)), "marginal": even[0]}
-        for name, value in (start | {"lead": np.zeros(()), "seen": np.zeros(())}).items():
+        for name, value in (start | dict.fromkeys(("lead", "repeats", "last", "seen"), np.zeros(()))).items():
             self.register_buffer(name, torch.tensor(value))
 
     def forward(self, logits: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The smoothed classes of consecutive frames, and the state to load once they are learned from."""
         scores = logits.cpu().double().nan_to_num(0, 0, 0)
         names, buffers = zip(*self.named_buffers(), strict=True)
-        scoring, answering, evidence, marginal, lead, seen = (buffer.numpy() for buffer in buffers)
+        scoring, answering, evidence, marginal, lead, repeats, last, seen = (b.numpy() for b in buffers)
         even, stay = 1 / len(marginal), np.array(STICKINESS)[:, None]
         move = 1 - stay
         classes = []
@@ -41,6 +44,8 @@ class TemporalFilter(nn.Module):
         for row, row_lead in zip(behind, margin(scores).tolist(), strict=True):
             seen = min(seen + 1, MARGINAL_MEMORY)
             lead = lead + (row_lead - lead) / min(seen, EVIDENCE_MEMORY)
+            own = row.argmax()
+            repeats, last = repeats + (float(own == last) - repeats) / min(seen, EVIDENCE_MEMORY), own
             frame = np.exp(row / min(max(lead / CALM_MARGIN, 1), MAX_TEMPERATURE))
             frame = frame * ((1 - DOUBT) / frame.sum()) + DOUBT * even
             scoring = (stay * scoring / marginal + move) * frame
@@ -50,6 +55,8 @@ class TemporalFilter(nn.Module):
             answering /= answering.sum(1, keepdims=True)
             evidence = evidence * (1 - 1 / EVIDENCE_MEMORY) + np.log(likelihood)
             marginal = marginal + (frame - marginal) / (seen + 10)
-            classes.append((np.exp(evidence - evidence.max()) @ answering).argmax())
-        state = map(torch.tensor, (scoring, answering, evidence, marginal, lead, seen))
+            belief = np.exp(evidence - evidence.max()) @ answering
+            classes.append(belief.argmax() if repeats >= MIN_REPEATS else own)
+        values = scoring, answering, evidence, marginal, lead, repeats, last, seen
+        state = (torch.tensor(value, dtype=torch.float64) for value in values)
         return torch.tensor(classes, device=logits.device), dict(zip(names, state, strict=True))
