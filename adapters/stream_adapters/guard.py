@@ -10,6 +10,7 @@ from torch import Tensor
 
 from stream_adapters.batch_learner import BatchLearner
 from stream_adapters.learner import Answer, Learner, Output, Pending, autograd
+from stream_adapters.methods.frozen import Frozen
 from stream_adapters.parts import screen
 from stream_adapters.parts.values import Values
 from stream_adapters.parts.watch import NOTABLE_PREFERENCE, Watch
@@ -105,7 +106,7 @@ class Guard(Learner[Any]):
             # Where the frozen model fails too, the frame is at fault and not the learner.
             diverged = bool((frozen.isfinite().all(1) & ~logits.isfinite().all(1)).any())
             flaws, pending, logits = [flaw or "non_finite" for flaw in flaws], None, frozen
-        elif not getattr(self.learner, "checks_itself", False):
+        elif not (isinstance(self.learner, Frozen) or getattr(self.learner, "checks_itself", False)):
             due = (torch.arange(len(images), device=images.device) + self.frames) % PROBE_EVERY == 0
             rows = ~flawed if losing else due & ~flawed
             everything = self.source(images) if losing else None

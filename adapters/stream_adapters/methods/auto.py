@@ -54,6 +54,7 @@ class Auto(Learner[AutoOptions]):
     """Restores frames and tracks the shift, falling back on the frozen model when that does not help."""
 
     options_type = AutoOptions
+    exportable = False
 
     @property
     def checks_itself(self) -> bool:

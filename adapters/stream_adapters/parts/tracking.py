@@ -113,13 +113,7 @@ class ShiftTracker(nn.Module):
             trust=shared @ self.even / (shared @ self.recent + noise),
             covariance=covariance,
         )
-        for layer in self.model.norms:
-            layer.observation = reading
-        try:
-            return self.model(images), reading
-        finally:
-            for layer in self.model.norms:
-                layer.observation = None
+        return self.model.observe(images, reading)[0], reading
 
     def update(self, reading: Reading, classes: Tensor) -> None:
         """Split what the layers saw between the shift and the offsets of these classes."""
