@@ -3,6 +3,9 @@
 Rule: each BatchNorm's statistics are split into components. A frame is normalised by their mixture, with its
 own statistics standing in for the components that it resembles, and then moves those. No gradients.
 
+The components start at random, and the seed moves the error by several points. A seed gives the same start
+as `torch.manual_seed` with that number gives the authors' code.
+
 Departures: the rate follows each batch's real size, and only learning moves the components.
 """
 
@@ -14,7 +17,6 @@ from torch import Tensor
 
 from stream_adapters.learner import Answer, Learner
 from stream_adapters.options import Options, option
-from stream_adapters.parts.augment import generator_from
 from stream_adapters.parts.moving_norms import Unmixing
 
 
@@ -33,7 +35,7 @@ class Unmix(Learner[UnmixOptions]):
     needs = "BatchNorm"
 
     def build(self) -> None:
-        options, generator = self.options, generator_from(self.rng("components"), torch.device("cpu"))
+        options, generator = self.options, torch.Generator().manual_seed(self.seed)
         layer = partial(Unmixing, components=options.components, frames=options.frames, generator=generator)
         self.model = self.keep("model", self.source.clone(norm=layer).with_norms())
 
