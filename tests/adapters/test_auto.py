@@ -8,6 +8,7 @@ from torch import nn
 
 from stream_adapters import adapt, load_model
 from stream_adapters.parts.contest import Recent
+from stream_adapters.parts.pace import SLOWEST, Pace
 from stream_adapters.parts.restoration import NATURAL, Restorer, despeckled, spectrum
 from stream_adapters.parts.temporal import TemporalFilter
 from stream_adapters.parts.tracking import ShiftTracker
@@ -151,3 +152,9 @@ def test_a_recent_mean_forgets_by_frames_and_not_by_batches():
             recent.add(part)
         means.append(float(recent.mean))
     assert means == pytest.approx([np.exp(-1)] * 2, abs=1e-3)
+
+
+def test_frames_of_one_scene_count_for_less():
+    assert Pace(CPU)(frames(64))[0] == 1
+    scenes = frames(4).repeat_interleave(16, 0) // 2 + frames(64, 1) // 64
+    assert Pace(CPU)(scenes)[0] == pytest.approx(SLOWEST)

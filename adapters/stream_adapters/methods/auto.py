@@ -7,6 +7,8 @@ Rule, for each batch:
 3. The two answers are mixed. The second gains weight as it is the surer and the more responsive to what the
    frames show, as the two disagree, and as the spectrum is strange. On a clean stream it has little or none.
 4. A temporal filter smooths the classes. They are the second output, and tell the tracker what it saw.
+
+In video, where neighbouring frames show one scene, each frame counts for less in 2 and 3.
 """
 
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from stream_adapters.learner import Answer, Learner
 from stream_adapters.options import Options, option
 from stream_adapters.parts.contest import Recent, compare, log_ratio, movement, verdict
 from stream_adapters.parts.familiarity import Familiarity
+from stream_adapters.parts.pace import Pace
 from stream_adapters.parts.restoration import Restorer
 from stream_adapters.parts.temporal import TemporalFilter
 from stream_adapters.parts.tracking import Reading, ShiftTracker
@@ -42,6 +45,8 @@ class AutoOptions(Options):
 
 @dataclass(frozen=True)
 class Work:
+    pace: float
+    thumbnails: Tensor
     levels: Tensor
     reading: Reading
     first_layer: Tensor
@@ -63,6 +68,7 @@ class Auto(Learner[AutoOptions]):
 
     def build(self) -> None:
         device = self.source.device
+        self.pace = self.keep("pace", Pace(device))
         self.restorer = self.keep("restorer", Restorer(device))
         self.tracker = self.keep("tracker", ShiftTracker(self.source, self.options.strength))
         self.model = self.keep("model", self.tracker.model)
@@ -72,35 +78,46 @@ class Auto(Learner[AutoOptions]):
         self.filter = self.keep("filter", TemporalFilter(self.source.num_classes))
 
     def answer(self, images: Tensor) -> Answer:
-        restored, levels = self.restorer(images)
+        pace, thumbnails = self.pace(images)
+        restored, levels = self.restorer(images, pace)
         with self.familiarity.reading(self.source, self.model) as first_layer:
             frozen = self.source(images)
-            adapted, reading = self.tracker(restored if self.options.restore else images)
+            adapted, reading = self.tracker(restored if self.options.restore else images, pace)
         both = torch.stack([frozen, adapted])
         comparison = torch.cat([compare(frozen, adapted), movement(both, self.last["logits"]).T], 1)
-        weight = self._weight(comparison, levels, first_layer)
+        weight = self._weight(comparison, levels, first_layer, pace)
         logits = frozen.lerp(adapted, weight) if self.options.contest else adapted
         logits = torch.where(logits.isfinite().all(1, keepdim=True), logits, frozen)
         smoothed, filter_state = self.filter(logits)
-        work = Work(levels, reading, first_layer, comparison, both[:, -1:].nan_to_num(0, 0, 0), filter_state)
+        work = Work(
+            pace,
+            thumbnails,
+            levels,
+            reading,
+            first_layer,
+            comparison,
+            both[:, -1:].nan_to_num(0, 0, 0),
+            filter_state,
+        )
         return Answer(logits, smoothed=smoothed, work=work)
 
     def update(self, images: Tensor, answer: Answer) -> int:
         work: Work = answer.work
         assert answer.smoothed is not None
-        self.restorer.update(work.levels)
+        self.pace.update(work.thumbnails)
+        self.restorer.update(work.levels, work.pace)
         self.tracker.update(work.reading, answer.smoothed)
         self.familiarity.update(work.first_layer, len(images))
-        self.contest.add(work.comparison)
+        self.contest.add(work.comparison, work.pace * len(images))
         self.last["logits"] = work.last_logits
         self.filter.load_state_dict(work.filter_state)
         return 1
 
-    def _weight(self, comparison: Tensor, levels: Tensor, first_layer: Tensor) -> Tensor:
-        means = self.contest.including(comparison)
+    def _weight(self, comparison: Tensor, levels: Tensor, first_layer: Tensor, pace: float) -> Tensor:
+        means = self.contest.including(comparison, pace * len(comparison))
         surer, disputed = verdict(means[:3])
         livelier = log_ratio(means[4], means[3])
-        strange = self.restorer.strangeness(levels).clamp_max(MAX_STRANGENESS)
+        strange = self.restorer.strangeness(levels, pace).clamp_max(MAX_STRANGENESS)
         unfamiliar = self.familiarity.loss(first_layer, len(levels))
         weight = (surer + livelier + disputed + strange / 2).clamp(0, MAX_WEIGHT)
         return weight * _fade(livelier, *LIFELESS) * _fade(unfamiliar, *UNFAMILIAR)

@@ -24,11 +24,11 @@ class Recent(nn.Module):
         self.register_buffer("mean", torch.zeros(width, device=device))
         self.register_buffer("weight", torch.zeros((), device=device))
 
-    def including(self, values: Tensor, frames: int | None = None) -> Tensor:
+    def including(self, values: Tensor, frames: float | None = None) -> Tensor:
         """What the mean would be with these rows, which may be a sample of `frames`. Changes nothing."""
         return self._blend(values, frames)[0]
 
-    def add(self, values: Tensor, frames: int | None = None) -> None:
+    def add(self, values: Tensor, frames: float | None = None) -> None:
         self.mean, self.weight = self._blend(values, frames)
 
     def filled(self, frames: int = 0) -> float:
@@ -38,7 +38,7 @@ class Recent(nn.Module):
     def clear(self) -> None:
         self.mean, self.weight = torch.zeros_like(self.mean), torch.zeros_like(self.weight)
 
-    def _blend(self, values: Tensor, frames: int | None) -> tuple[Tensor, Tensor]:
+    def _blend(self, values: Tensor, frames: float | None) -> tuple[Tensor, Tensor]:
         rate = 1 - math.exp(-(frames or len(values)) / self.memory)
         weight = self.weight * (1 - rate) + rate
         return self.mean.lerp(values.mean(0), rate / weight), weight

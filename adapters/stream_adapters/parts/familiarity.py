@@ -40,8 +40,8 @@ class Familiarity(nn.Module):
         """How much further the second version is from the stored statistics, in standard deviations."""
         mean, square = self.moments.including(row, frames).view(2, 2, -1).unbind(1)
         log_scale = (square - mean.square()).clamp_min(1e-3).log() / 2
-        first, second = (mean.square() + log_scale.square()).mean(1).sqrt()
-        return second - first
+        distances = (mean.square() + log_scale.square()).mean(1).sqrt()
+        return distances[1] - distances[0]
 
     def update(self, row: Tensor, frames: int) -> None:
         self.moments.add(row, frames)

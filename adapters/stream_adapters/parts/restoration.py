@@ -40,12 +40,12 @@ class Restorer(nn.Module):
         super().__init__()
         self.levels = Recent(len(NATURAL), MEMORY, device)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, pace: float = 1) -> tuple[Tensor, Tensor]:
         """Restored images in [0, 1], for uint8 ones, and the spectrum of each before filtering."""
         basis = _basis(images.shape[2], images.shape[3], images.device)
         waves = basis.rows @ (despeckled(images.contiguous()) / 255) @ basis.columns.T
         own = _levels(waves, basis)
-        stream = self.levels.including(own)
+        stream = self.levels.including(own, pace * len(own))
         log_gain = _log_gain(stream + F.softshrink(own - stream, CONTENT), basis)
         waves *= (log_gain @ basis.bands).exp_().view(-1, 1, *waves.shape[2:])
         # A frame whose contrast is stretched is also centred, or a dark one would be clipped.
@@ -54,12 +54,13 @@ class Restorer(nn.Module):
         waves[:, :, 0, 0] += off_centre * (1 - (-log_gain[:, :1].clamp_min(0)).exp())
         return (basis.rows.T @ waves @ basis.columns).clamp_(0, 1), own
 
-    def strangeness(self, levels: Tensor) -> Tensor:
+    def strangeness(self, levels: Tensor, pace: float) -> Tensor:
         """How far the stream, with these frames, is from NATURAL: the root mean square over the bands."""
-        return (self.levels.including(levels) - levels.new_tensor(NATURAL)).square().mean().sqrt()
+        stream = self.levels.including(levels, pace * len(levels))
+        return (stream - levels.new_tensor(NATURAL)).square().mean().sqrt()
 
-    def update(self, levels: Tensor) -> None:
-        self.levels.add(levels)
+    def update(self, levels: Tensor, pace: float) -> None:
+        self.levels.add(levels, pace * len(levels))
 
 
 def despeckled(images: Tensor) -> Tensor:

@@ -33,6 +33,7 @@ MAX_LOG_RATIO = 5.0
 class Reading(Observation):
     """One pass. The vectors weigh the shift and then each offset; `moments` is filled by the layers."""
 
+    frame_variance: float
     decay: Tensor
     recent: Tensor
     even: Tensor
@@ -100,13 +101,14 @@ class ShiftTracker(nn.Module):
             self.register_buffer(name, constant, persistent=False)
         self.to(source.device)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Reading]:
+    def forward(self, images: Tensor, pace: float = 1) -> tuple[Tensor, Reading]:
         """Logits, changing nothing. Each layer guesses that the batch has the classes of the last frames."""
-        decay = (-len(images) / self.memory).exp()
+        decay = (-pace * len(images) / self.memory).exp()
         covariance = self.prior + decay[:, None] * decay * (self.covariance - self.prior)
         shared = covariance @ self.recent
-        noise = NEW_CLASS_VARIANCE + FRAME_VARIANCE / len(images)
+        noise = NEW_CLASS_VARIANCE + FRAME_VARIANCE / pace / len(images)
         reading = Reading(
+            frame_variance=FRAME_VARIANCE / pace,
             decay=decay,
             recent=decay * self.recent,
             even=decay * self.even,
@@ -118,10 +120,10 @@ class ShiftTracker(nn.Module):
     def update(self, reading: Reading, classes: Tensor) -> None:
         """Split what the layers saw between the shift and the offsets of these classes."""
         design = F.pad(F.one_hot(classes % self.slots, self.slots).float(), (1, 0), value=1)
-        precision = torch.linalg.inv(reading.covariance) + design.T @ design / FRAME_VARIANCE
+        precision = torch.linalg.inv(reading.covariance) + design.T @ design / reading.frame_variance
         covariance = torch.linalg.inv(precision)
         self.covariance = (covariance + covariance.mT) / 2
-        gains = self.covariance @ design.T / FRAME_VARIANCE
+        gains = self.covariance @ design.T / reading.frame_variance
         for layer, (mean, spread) in reading.moments.items():
             if len(mean) != len(classes):  # The network has folded frames and patches together.
                 continue
