@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stream_adapters.models.classifier import Classifier
-from stream_adapters.parts.moments import instance_moments
+from stream_adapters.parts.moments import instance_moments, scale_shift
 from stream_adapters.parts.norms import Norm, Observation
 
 # Variances are in units of a class offset's. Shallow layers see the shift, and deep ones the class.
@@ -21,10 +21,8 @@ FRAME_VARIANCE = 4.0
 NEW_CLASS_VARIANCE = 0.5  # A batch is normalised before its classes are known.
 SHIFT_MEMORY, OFFSET_MEMORY = 1_000, 10_000  # frames
 MIX_MEMORY = 16
-SLOTS = (
-    10,
-    32,
-)  # More classes share offsets. Fewer are taken for a part of what the backbone was trained on.
+# More classes share offsets. Fewer are taken for a part of what the backbone was trained on.
+SLOTS = (10, 32)
 SHALLOW = 0.15  # Layers up to this depth keep their statistics: the input is restored instead.
 MAX_LOG_RATIO = 5.0
 
@@ -70,7 +68,7 @@ class TrackedNorm(Norm):
         log_ratio = even[1] + trust * _log_surprise(spread, expected[1]).mean(0)
         ratio = (self.strength * log_ratio.clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)).exp()
         mean = torch.addcmul(self.running_mean, centre, unit.sqrt(), value=self.strength)
-        return F.batch_norm(x, mean, unit * ratio - self.eps, self.weight, self.bias, eps=self.eps)
+        return scale_shift(x, *self.coefficients(mean, unit * ratio - self.eps))
 
 
 class ShiftTracker(nn.Module):
