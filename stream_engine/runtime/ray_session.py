@@ -7,8 +7,10 @@ clouds' metadata services even with usage reports off. The private Ray does none
 import logging
 import os
 import secrets
+import signal
 import socket
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -18,6 +20,7 @@ import psutil
 import ray
 from ray._private import node, ray_constants, utils
 from ray._private.authentication_test_utils import reset_auth_token_state
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from stream_engine.errors import UsageError
 
@@ -39,21 +42,23 @@ def ray_session(address: str | bool) -> Iterator[None]:
     with ExitStack() as stack:
         # Under `uv run`, Ray would otherwise package the working directory and reinstall everything.
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-        with patch.object(utils, "set_sigterm_handler"):  # Ray's would exit at once, in place of ours
+        with _own_sigterm_handler():
             stack.enter_context(_joined(address) if isinstance(address, str) else _private())
         yield
 
 
 @contextmanager
 def private_settings() -> Iterator[None]:
-    """Whatever Ray starts inside the block binds loopback, needs a fresh token and contacts nothing."""
+    """Whatever Ray starts inside the block binds loopback, needs a token and contacts nothing."""
     variables = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ROTATION_MAX_BYTES": str(8 << 20),
         "RAY_ROTATION_BACKUP_COUNT": "2",
     }
+    # A token made here is never taken back: Ray's threads outlive its shutdown, and abort if they find none.
+    if not AuthenticationTokenLoader.instance().has_token(ignore_auth_mode=True):
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     with ExitStack() as stack:
         stack.callback(reset_auth_token_state)  # Ray caches the mode and the token
         stack.enter_context(_environment(variables))
@@ -144,3 +149,15 @@ def _joined(address: str) -> Iterator[None]:
         except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
             raise UsageError(f"Cannot join the Ray cluster at {address}: {error}") from error
         yield
+
+
+@contextmanager
+def _own_sigterm_handler() -> Iterator[None]:
+    """Keep the program's handler. Ray installs one in Python that exits, and one in C++ that aborts."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with patch.object(utils, "set_sigterm_handler"):
+            yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)

@@ -1,7 +1,7 @@
 """The engine in real Ray actors."""
 
-import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -38,9 +38,8 @@ def test_ray_gives_the_same_rows_as_one_process_and_cleans_up(project):
     rows = rows_of([first, *batches])
     assert len(rows) == 320 and rows == rows_of(se.run(*sources(), ray=False, **options))
     assert not alive(family) and signal.getsignal(signal.SIGTERM) == handler
-    assert {k: v for k, v in os.environ.items() if k.startswith("RAY_AUTH")} == {
-        k: v for k, v in environment.items() if k.startswith("RAY_AUTH")
-    }
+    for name in ("RAY_AUTH_MODE", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):
+        assert os.environ.get(name) == environment.get(name)
 
 
 def test_a_second_run_in_one_program_reports_an_actors_death(project):
@@ -101,14 +100,14 @@ def test_sigterm_does_the_same_while_standard_input_is_silent(project, send):
 
 
 CLUSTER = """
-import json, os, sys, ray
+import sys
 from ray.cluster_utils import Cluster
 from stream_engine.runtime.ray_session import private_settings
 
 with private_settings():
     small = {"resources": {"TPU": 0}, "object_store_memory": 10**8, "include_dashboard": False}
     cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "num_gpus": 1, **small})
-    print(json.dumps([cluster.address, os.environ["RAY_AUTH_TOKEN"]]), flush=True)
+    print(cluster.address, flush=True)
     sys.stdin.read()
     cluster.shutdown()
 """
@@ -122,11 +121,12 @@ def test_it_joins_a_cluster_and_shares_its_gpu(project):
         )
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         environment = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"} | {
-            "RAY_TMPDIR": folder
+            "RAY_TMPDIR": folder,
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": environment}
         with process(sys.executable, "-c", CLUSTER, **pipes) as cluster:
-            address, token = json.loads(cluster.stdout.readline())
+            address = cluster.stdout.readline().decode().strip()
             arguments = [
                 "run",
                 "parts.parquet",
@@ -137,7 +137,7 @@ def test_it_joins_a_cluster_and_shares_its_gpu(project):
                 "--adapters",
                 2,
             ]
-            out, err = command(*arguments, "--ray", address, env=environment | {"RAY_AUTH_TOKEN": token})
+            out, err = command(*arguments, "--ray", address, env=environment)
             assert cluster.poll() is None
             cluster.communicate(timeout=60)
     assert len(json_rows(out)) == 220 and "2 adapter actors" in err

@@ -22,6 +22,7 @@ from stream_adapters.options import option
 from stream_adapters.parts.anchors import move_toward
 from stream_adapters.parts.augment import augment
 from stream_adapters.parts.losses import entropy, soft_likelihood_ratio, symmetric_cross_entropy
+from stream_adapters.parts.norms import ExactBatchStatistics
 from stream_adapters.parts.values import Values
 
 
@@ -36,6 +37,7 @@ class Roid(AffineLearner[RoidOptions]):
     """Weighted self-training, pulled toward the source. Strong when shuffled; fails on class runs."""
 
     options_type = RoidOptions
+    layer = ExactBatchStatistics  # with the faster layer, rounding takes it off the published code's outputs
 
     def build(self) -> None:
         super().build()
