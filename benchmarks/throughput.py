@@ -72,7 +72,6 @@ def main() -> None:
             Path(folder, f"{index}.jpg").write_bytes(cell["bytes"])
         compare("ResNet-18, JPEG folder", Path(folder), *large, 32, 352)
     compare("ResNet-18, H.264 video", data / "videos/car-detection.mp4", *large, 32, 352)
-    compare("ResNet-18, H.264 video", data / "videos/car-detection.mp4", *large, 1, 200)
 
 
 if __name__ == "__main__":
