@@ -3,6 +3,7 @@
 from stream_adapters.affine_learner import AffineLearner, AffineOptions
 from stream_adapters.batch_learner import BatchLearner, BatchOptions
 from stream_adapters.errors import AdapterError
+from stream_adapters.gallery import Gallery, Probe
 from stream_adapters.guard import Guard, GuardEvent
 from stream_adapters.learner import Answer, Learner, Output
 from stream_adapters.models.load import load_model
@@ -16,11 +17,13 @@ __all__ = [
     "Answer",
     "BatchLearner",
     "BatchOptions",
+    "Gallery",
     "Guard",
     "GuardEvent",
     "Learner",
     "Options",
     "Output",
+    "Probe",
     "adapt",
     "find_method",
     "load_model",

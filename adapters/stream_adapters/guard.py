@@ -1,7 +1,6 @@
 """A wrapper for any learner that keeps bad frames out of it, and steps in when it fails. See docs/auto.md."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -9,7 +8,8 @@ import torch
 from torch import Tensor
 
 from stream_adapters.batch_learner import BatchLearner
-from stream_adapters.learner import Answer, Learner, Output, Pending, autograd
+from stream_adapters.labels import Label, Labels
+from stream_adapters.learner import Answer, Images, Learner, Output, Pending, autograd, plain_answer
 from stream_adapters.methods.frozen import Frozen
 from stream_adapters.parts import screen
 from stream_adapters.parts.values import Values
@@ -49,6 +49,7 @@ class Guard(Learner[Any]):
 
     def __init__(self, learner: Learner[Any]) -> None:
         self.learner, self._wrapped = learner, False
+        vars(self).update(uses_labels=learner.uses_labels, learns_features=learner.learns_features)
         super().__init__(learner.name, learner.source, learner.options, learner.seed)
         self.frames, self.version = learner.frames, learner.version
 
@@ -72,6 +73,15 @@ class Guard(Learner[Any]):
         """Whether the frozen model is giving the answers."""
         return bool(self._state["losing"] or self._state["paused"])
 
+    @property
+    def feature_size(self) -> int:
+        return self.learner.feature_size
+
+    @property
+    def embedding_version(self) -> tuple[int, int]:
+        jumps = sum(count for kind, count in self.counts.items() if kind not in ("blank", "frozen_picture"))
+        return jumps, 0 if self.fallen_back else self.learner.embedding_version[1]
+
     def build(self) -> None:
         if self._wrapped:
             self.learner.reset()
@@ -84,11 +94,27 @@ class Guard(Learner[Any]):
         counts, skipped = dict.fromkeys(get_args(Kind), 0), dict.fromkeys(get_args(Flaw), 0)
         self._log = self.keep("log", values(events=[], counts=counts, skipped=skipped))
 
-    def glance(self, images: Any) -> Output:
+    def boundary(self) -> None:
+        self.learner.boundary()
+
+    def gap(self) -> None:
+        self._state.update(previous=None, streak=0)
+        self.learner.gap()
+
+    def gauges(self) -> dict[str, float]:
+        return self.learner.gauges()
+
+    def embed(self, images: Images) -> Tensor:
+        if not self.fallen_back:
+            return self.learner.embed(images)
+        with autograd(False):
+            return self.source.embed(self.accept(images))
+
+    def glance(self, images: Images) -> Output:
         if not self.fallen_back:
             return self.learner.glance(images)
         with autograd(False):
-            return self._output(Answer(self.source(self._accept(images))))
+            return self._output(plain_answer(self.source, self.accept(images)))
 
     def answer(self, images: Tensor) -> Answer:
         marks = torch.stack([screen.blank(images), screen.frozen(images, self._state["previous"])], 1)
@@ -96,30 +122,44 @@ class Guard(Learner[Any]):
             "blank" if blank else "frozen_picture" if repeat else None for blank, repeat in marks.tolist()
         ]
         if self._state["paused"]:
-            return Answer(self.source(images), work=_Work(flaws))
+            return replace(plain_answer(self.source, images), work=_Work(flaws))
         flawed = marks.any(1)
         output, pending = self._ask(images, flawed)
-        logits, smoothed, losing, probes = output.logits, output.smoothed, self.fallen_back, None
-        diverged = False
-        if not logits.isfinite().all():
-            frozen = self.source(images)
+        logits, losing, probes, diverged = output.logits, self.fallen_back, None, False
+        stand_in: Answer | None = None  # the frozen model's answer, if that is the one to give
+        if not (finite := _finite_rows(output)).all():
+            stand_in = plain_answer(self.source, images)
             # Where the frozen model fails too, the frame is at fault and not the learner.
-            diverged = bool((frozen.isfinite().all(1) & ~logits.isfinite().all(1)).any())
-            flaws, pending, logits = [flaw or "non_finite" for flaw in flaws], None, frozen
+            diverged = bool((_finite_rows(self._output(stand_in)) & ~finite).any())
+            flaws, pending = [flaw or "non_finite" for flaw in flaws], None
         elif not (isinstance(self.learner, Frozen) or getattr(self.learner, "checks_itself", False)):
             due = (torch.arange(len(images), device=images.device) + self.frames) % PROBE_EVERY == 0
             rows = ~flawed if losing else due & ~flawed
-            everything = self.source(images) if losing else None
+            everything = plain_answer(self.source, images) if losing else None
             if rows.any():
-                frozen = self.source(images[rows]) if everything is None else everything[rows]
+                frozen = self.source(images[rows]) if everything is None else everything.logits[rows]
                 probes = images[rows], frozen, logits[rows]
                 losing = self._watch.losing(frozen, logits[rows], self._stands_for(len(frozen)), losing)
             if losing:
-                logits = self.source(images) if everything is None else everything
-        if smoothed is not None and logits is not output.logits:
-            smoothed = self._output(Answer(logits)).classes
+                stand_in = everything or plain_answer(self.source, images)
         work = _Work(flaws, pending, diverged, probes, losing)
-        return Answer(logits, features=output.features, smoothed=smoothed, work=work)
+        if stand_in is None:
+            return Answer(logits, features=output.features, smoothed=output.smoothed, work=work)
+        smoothed = None if output.smoothed is None else self._output(stand_in).classes
+        return replace(stand_in, smoothed=smoothed, work=work)
+
+    def learn(self, pending: Pending, labels: Labels | None = None) -> None:
+        flaws = pending.answer.work.flaws
+        known = zip(self._read(labels, len(flaws)), flaws, strict=False)
+        super().learn(pending, [None if flaw else label for label, flaw in known] or None)
+
+    def study(self, images: Tensor, labels: list[Label]) -> int:
+        if self._state["paused"]:
+            return 0
+        blanks = screen.blank(images).tolist()
+        sound = [None if blank else label for label, blank in zip(labels, blanks, strict=True)]
+        updates = self.learner.teach(images, sound)
+        return updates + (0 if self.learner.is_finite() else self._roll_back("non_finite"))
 
     def update(self, images: Tensor, answer: Answer) -> int:
         work: _Work = answer.work
@@ -158,14 +198,14 @@ class Guard(Learner[Any]):
 
     def _review(self, work: _Work, frames: int) -> int:
         """Act on what the batch showed. Return the number of times that the learner's state was replaced."""
-        state, was_losing, collapsed = self.learner.state_dict(), self.fallen_back, False
-        if not all(total.isfinite() for total in _sums(state)):
+        if not self.learner.is_finite():
             return self._roll_back("non_finite")
+        was_losing, collapsed = self.fallen_back, self.learner.collapsed()
         if work.probes is not None:
             images, frozen, adapted = work.probes
             stands_for = self._stands_for(len(images))
             self._watch.add(frozen, adapted, stands_for)
-            collapsed = self._watch.collapsed(images, stands_for, self._both)
+            collapsed |= self._watch.collapsed(images, stands_for, self._both)
         self._state["losing"] = work.losing
         self._state["calm"] += frames
         if collapsed:
@@ -181,7 +221,7 @@ class Guard(Learner[Any]):
         elif work.losing and self._state["calm"] >= RETRY_EVERY:
             return self._roll_back(None)
         elif self._state["calm"] >= SNAPSHOT_EVERY and self._watch.preference() < NOTABLE_PREFERENCE:
-            self._state.update(good=state, calm=0, strikes=0)
+            self._state.update(good=self.learner.snapshot(), calm=0, strikes=0)
         return 0
 
     def _roll_back(self, kind: Kind | None) -> int:
@@ -190,7 +230,7 @@ class Guard(Learner[Any]):
         if good is None:
             self.learner.reset()
         else:
-            self.learner.load_state_dict(good)
+            self.learner.revert(good)
         self.model = self.learner.model
         self._state.update(good=None, calm=0)
         self._watch.forget_shares()
@@ -223,10 +263,7 @@ class Guard(Learner[Any]):
         return type(self.learner)(self.name, self.source, self.options)
 
 
-def _sums(state: Any) -> Iterator[Tensor]:
-    """The sum of each floating-point tensor or number in a state: finite only if all of its values are."""
-    if isinstance(state, dict | list | tuple):
-        for value in state.values() if isinstance(state, dict) else state:
-            yield from _sums(value)
-    elif isinstance(state, float) or (isinstance(state, Tensor) and state.is_floating_point()):
-        yield torch.as_tensor(state).sum()
+def _finite_rows(result: Output) -> Tensor:
+    finite = result.logits.isfinite().all(1)
+    features = result.features
+    return finite if features is None else finite & features.isfinite().all(1)

@@ -1,11 +1,10 @@
 """What every learner does: answer a batch, then learn from it."""
 
-import copy
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -13,10 +12,12 @@ import torch
 from torch import Tensor
 
 from stream_adapters.errors import AdapterError
+from stream_adapters.labels import Label, Labels, check_count, read_labels
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.options import Options, OptionsT
 from stream_adapters.parts.memory import resized
 from stream_adapters.parts.norms import Observation
+from stream_adapters.parts.values import all_finite, copy_state
 
 Images = Tensor | np.ndarray[Any, np.dtype[np.uint8]]
 
@@ -70,6 +71,10 @@ class Learner(ABC, Generic[OptionsT]):
     """Whether `update` differentiates the pass that `answer` made."""
     exportable: ClassVar[bool] = True
     """Whether `model` alone holds what the method has learned."""
+    uses_labels: ClassVar[bool] = False
+    """Whether `study` learns from labels. No other method is ever shown one."""
+    learns_features: ClassVar[bool] = False
+    """Whether the method's product is its embedding, and not better answers."""
 
     model: Classifier
     """The network that answers, and that `export` writes. `source` is never changed."""
@@ -90,9 +95,29 @@ class Learner(ABC, Generic[OptionsT]):
     def update(self, images: Tensor, answer: Answer) -> int:
         """Learn from an answered batch. Return the number of updates made to the model."""
 
-    def keep(self, name: str, part: PartT) -> PartT:
-        """Include a part in `state_dict` under this name."""
+    def study(self, images: Tensor, labels: list[Label]) -> int:
+        """Learn from images that all have a label, if `uses_labels`. Return the number of updates."""
+        raise NotImplementedError
+
+    def boundary(self) -> None:
+        """A task has ended: the frames to come show other things."""
+
+    def gap(self) -> None:
+        """The stream was interrupted: the next frame does not follow from the last."""
+
+    def gauges(self) -> dict[str, float]:
+        """Current readings by name. One that has no value yet is left out."""
+        return {}
+
+    def collapsed(self) -> bool:
+        """Whether the learner's own measurements say that it has lost what it knew. A guard acts on it."""
+        return False
+
+    def keep(self, name: str, part: PartT, *, bulky: bool = False) -> PartT:
+        """Include a part in `state_dict` under this name. A `bulky` store of frames is not in `snapshot`."""
         self._parts[name] = part
+        if bulky:
+            self._bulky.add(name)
         return part
 
     def rng(self, purpose: str) -> random.Random:
@@ -103,41 +128,63 @@ class Learner(ABC, Generic[OptionsT]):
     def class_names(self) -> list[str]:
         return self.source.class_names
 
-    def step(self, images: Images, labels: Sequence[int | str] | Tensor | None = None) -> Output:
+    @property
+    def feature_size(self) -> int:
+        """The width of `features`."""
+        return self.source.feature_size
+
+    @property
+    def embedding_version(self) -> tuple[int, int]:
+        """The first number changes when the embedding jumps, and the second when it drifts."""
+        return 0, self.version
+
+    def step(self, images: Images, labels: Labels | None = None) -> Output:
         """Predict for uint8 RGB images [N, 3, H, W], then learn. Label-free methods never see `labels`."""
-        if labels is not None and len(labels) != len(images):
-            raise AdapterError(f"There are {len(labels)} labels for {len(images)} images. Give one each.")
         output, pending = self.infer(images)
-        self.learn(pending)
+        self.learn(pending, labels)
         return output
 
     def predict(self, images: Images) -> Output:
         """Predict and change nothing."""
         with autograd(False):
-            return self._output(self._answer(self._accept(images)))
+            return self._output(self._with_features(self.accept(images)))
 
     def glance(self, images: Images) -> Output:
         """Predict with one plain pass of the model as it stands, for frames that there is no time for."""
         with autograd(False):
-            return self._output(Answer(self.model(self._accept(images))))
+            return self._output(plain_answer(self.model, self.accept(images)))
+
+    def embed(self, images: Images) -> Tensor:
+        """The features [N, feature_size] of images, each on its own, from one plain pass."""
+        with autograd(False):
+            return self.model.embed(self.accept(images))
 
     def infer(self, images: Images) -> tuple[Output, Pending]:
         """Predict and change nothing. Pass the second result to `learn`, or drop it."""
         with autograd(self.keeps_graph):
-            batch = self._accept(images)
-            answer = self._answer(batch)
+            batch = self.accept(images)
+            answer = self._with_features(batch)
             return self._output(answer), Pending(batch, answer, self.frames)
 
-    def learn(self, pending: Pending) -> None:
+    def learn(self, pending: Pending, labels: Labels | None = None) -> None:
+        """Learn from an answered batch, and from its labels if the method uses them."""
         if pending.frames != self.frames:
             raise AdapterError("The learner has changed since that batch was answered. Call infer again.")
+        known = self._read(labels, len(pending.images))
         with autograd(True):
             self.version += self._update(pending.images, pending.answer)
         self.frames += len(pending.images)
+        self._teach(pending.images, known)
+
+    def teach(self, images: Images, labels: Labels) -> int:
+        """Learn from labels, whenever they come: ids, names, None or -1. Return the number of updates."""
+        batch = self.accept(images)
+        return self._teach(batch, self._read(labels, len(batch)))
 
     def reset(self) -> None:
         """Forget everything: the learner equals a new one."""
         self._parts: dict[str, Part] = {}
+        self._bulky: set[str] = set()
         self.seed, self.frames, self.version = self._first_seed, 0, 0
         try:
             with autograd(False):
@@ -147,14 +194,19 @@ class Learner(ABC, Generic[OptionsT]):
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of everything that can change, as tensors and plain values."""
-        with autograd(False):
-            parts = {name: _snapshot(part.state_dict()) for name, part in self._parts.items()}
-        return {
-            "method": self.name,
-            "seed": self.seed,
-            "frames": self.frames,
-            "version": self.version,
-        } | parts
+        return self._copy(without=set())
+
+    def snapshot(self) -> dict[str, Any]:
+        """The state less its bulky stores of frames, which `revert` leaves as they are."""
+        return self._copy(without=self._bulky)
+
+    def revert(self, snapshot: Mapping[str, Any]) -> None:
+        self._load(snapshot, without=self._bulky)
+
+    def is_finite(self) -> bool:
+        """Whether all the numbers that a snapshot would hold are finite. It copies nothing."""
+        states = [part.state_dict() for name, part in self._parts.items() if name not in self._bulky]
+        return all_finite(states)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a `state_dict`. A state that does not fit leaves the learner as it was."""
@@ -167,11 +219,47 @@ class Learner(ABC, Generic[OptionsT]):
             self._load(before)
             raise AdapterError(f"The state does not fit this model and these options: {error}") from error
 
-    def _load(self, state: Mapping[str, Any]) -> None:
+    def _copy(self, without: Collection[str]) -> dict[str, Any]:
+        with autograd(False):
+            parts = {
+                name: copy_state(part.state_dict())
+                for name, part in self._parts.items()
+                if name not in without
+            }
+        return {
+            "method": self.name,
+            "seed": self.seed,
+            "frames": self.frames,
+            "version": self.version,
+        } | parts
+
+    def _load(self, state: Mapping[str, Any], without: Collection[str] = ()) -> None:
         with autograd(False):
             for name, part in self._parts.items():
-                part.load_state_dict(state[name])
+                if name not in without:
+                    part.load_state_dict(state[name])
         self.seed, self.frames, self.version = state["seed"], state["frames"], state["version"]
+
+    def _read(self, labels: Labels | None, count: int) -> list[Label | None]:
+        if labels is None:
+            return []
+        check_count(labels, count)
+        return read_labels(labels, self.class_names) if self.uses_labels else []
+
+    def _teach(self, images: Tensor, labels: list[Label | None]) -> int:
+        known = {row: label for row, label in enumerate(labels) if label is not None}
+        if not known:
+            return 0
+        with autograd(True):
+            updates = self.study(images[list(known)], list(known.values()))
+        self.version += updates
+        return updates
+
+    def _with_features(self, images: Tensor) -> Answer:
+        """A method that gives no features has those of its model's first pass."""
+        with self.model.features() as found:
+            answer = self._answer(images)
+        return replace(answer, features=found[0]) if answer.features is None and found else answer
 
     # A family of methods can wrap the three steps; see BatchLearner.
     def _build(self) -> None:
@@ -183,7 +271,8 @@ class Learner(ABC, Generic[OptionsT]):
     def _update(self, images: Tensor, answer: Answer) -> int:
         return self.update(images, answer)
 
-    def _accept(self, images: Images) -> Tensor:
+    def accept(self, images: Images) -> Tensor:
+        """Checked images, on the device and at the model's size."""
         if isinstance(images, np.ndarray):
             shareable = images.flags.writeable and min(images.strides, default=0) >= 0
             images = torch.from_numpy(images if shareable else images.copy("K"))
@@ -201,7 +290,9 @@ class Learner(ABC, Generic[OptionsT]):
         logits = answer.logits.detach().clone()  # the caller may change it before learn()
         probs, threshold = logits.softmax(1), self.source.card.threshold
         classes = logits.argmax(1) if threshold is None else (probs[:, 1] >= threshold).long()
-        features = None if answer.features is None else answer.features.detach()
+        # A network may fold patches into the batch before its last layer. It then has no embedding.
+        whole = answer.features is not None and len(answer.features) == len(logits)
+        features = answer.features.detach() if answer.features is not None and whole else None
         return Output(logits, probs, classes, features, answer.smoothed)
 
 
@@ -212,7 +303,7 @@ def autograd(enabled: bool) -> Iterator[None]:
         yield
 
 
-def _snapshot(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {key: _snapshot(value) for key, value in state.items()}
-    return state.detach().clone() if isinstance(state, Tensor) else copy.deepcopy(state)
+def plain_answer(model: Classifier, images: Tensor) -> Answer:
+    """The logits and features of one pass with stored statistics."""
+    with model.features() as found:
+        return Answer(model(images), features=found[0] if found else None)

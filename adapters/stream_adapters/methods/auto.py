@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from stream_adapters.learner import Answer, Learner
+from stream_adapters.learner import Answer, Images, Learner, autograd, plain_answer
 from stream_adapters.options import Options, option
 from stream_adapters.parts.contest import Recent, compare, log_ratio, movement, verdict
 from stream_adapters.parts.familiarity import Familiarity
@@ -66,6 +66,19 @@ class Auto(Learner[AutoOptions]):
         """Tells a guard that the answers have been weighed against the frozen model's already."""
         return self.options.contest
 
+    @property
+    def embedding_version(self) -> tuple[int, int]:
+        return 0, 0  # the features are the frozen model's
+
+    def embed(self, images: Images) -> Tensor:
+        with autograd(False):
+            return self.source.embed(self.accept(images))
+
+    def gap(self) -> None:
+        self.pace.forget()
+        self.filter.forget()
+        self.last["logits"] = None
+
     def build(self) -> None:
         device = self.source.device
         self.pace = self.keep("pace", Pace(device))
@@ -81,8 +94,9 @@ class Auto(Learner[AutoOptions]):
         pace, thumbnails = self.pace(images)
         restored, levels = self.restorer(images, pace)
         with self.familiarity.reading(self.source, self.model) as first_layer:
-            frozen = self.source(images)
+            plain = plain_answer(self.source, images)
             adapted, reading = self.tracker(restored if self.options.restore else images, pace)
+        frozen = plain.logits
         both = torch.stack([frozen, adapted])
         comparison = torch.cat([compare(frozen, adapted), movement(both, self.last["logits"]).T], 1)
         weight = self._weight(comparison, levels, first_layer, pace)
@@ -99,7 +113,7 @@ class Auto(Learner[AutoOptions]):
             both[:, -1:].nan_to_num(0, 0, 0),
             filter_state,
         )
-        return Answer(logits, smoothed=smoothed, work=work)
+        return Answer(logits, features=plain.features, smoothed=smoothed, work=work)
 
     def update(self, images: Tensor, answer: Answer) -> int:
         work: Work = answer.work

@@ -59,7 +59,7 @@ class Eata(AffineLearner[EataOptions]):
     def calibrate(self, images: Images) -> None:
         """Add one batch to the estimate of each weight's importance."""
         with autograd(True):
-            logits, _ = self._pristine.observe(self._accept(images))
+            logits, _ = self._pristine.observe(self.accept(images))
             loss = F.cross_entropy(logits, logits.argmax(1))
             gradients = torch.autograd.grad(loss, self._pristine.parameters, materialize_grads=True)
         self.state["weighed"] += len(logits)

@@ -54,6 +54,9 @@ class Lame(Learner[LameOptions]):
         self.past.update({name: values[-self.options.window :] for name, values in answer.work.items()})
         return 0
 
+    def gap(self) -> None:
+        self.past.update(probs=None, features=None)
+
     def _affinity(self, features: Tensor) -> Tensor:
         if self.options.affinity == "linear":
             return features @ features.T

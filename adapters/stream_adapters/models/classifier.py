@@ -51,6 +51,8 @@ class Classifier:
         self._state: dict[str, Tensor] = {}
         self.norms: list[Norm] = []
         self.head, self.num_classes = self._probe()
+        layer = self.net.get_submodule(self.head)
+        self.feature_size: int = layer.in_features if isinstance(layer, nn.Linear) else layer.in_channels  # type: ignore[assignment]
         self.class_names = list(card.class_names or map(str, range(self.num_classes)))
         if len(self.class_names) != self.num_classes:
             raise AdapterError(
@@ -98,11 +100,23 @@ class Classifier:
         """Collect the input of the head, as [N, D], from each pass made inside the block."""
         found: list[Tensor] = []
 
-        def collect(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-            found.append(inputs[0].mean((2, 3)) if inputs[0].ndim == 4 else inputs[0].flatten(1))
+        def collect(head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            x = inputs[0] if isinstance(head, nn.Linear) else inputs[0].movedim(1, -1)
+            found.append(x if x.ndim == 2 else x.flatten(1, -2).mean(1))
 
         with self.net.get_submodule(self.head).register_forward_pre_hook(collect):
             yield found
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The input of the head [N, D], using stored statistics."""
+        with self.features() as found:
+            self(images)
+        if not found or len(found[0]) != len(images):
+            raise AdapterError(
+                f"The model's last layer, {self.head}, does not get one row of features for each image, so "
+                "there is no embedding. End the model with pooling and a linear layer."
+            )
+        return found[0]
 
     def affine_names(self, layers: tuple[type[nn.Module], ...] = AFFINE_LAYERS) -> list[str]:
         """The names of the scales and shifts of normalisation layers."""

@@ -35,6 +35,10 @@ class Pace(nn.Module):
         self.alike.add(self._alike(thumbnails))
         self.last = thumbnails[-1:].clone()
 
+    def forget(self) -> None:
+        """The next frame is not a neighbour of the last."""
+        self.last = torch.zeros_like(self.last)
+
     def _alike(self, thumbnails: Tensor) -> Tensor:
         before = torch.cat([self.last, thumbnails[:-1]])
         return ((before * thumbnails).sum(1, keepdim=True) > ALIKE).float()

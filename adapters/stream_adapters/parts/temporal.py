@@ -31,6 +31,12 @@ class TemporalFilter(nn.Module):
         for name, value in (start | dict.fromkeys(("lead", "repeats", "last", "seen"), np.zeros(()))).items():
             self.register_buffer(name, torch.tensor(value))
 
+    def forget(self) -> None:
+        """The next frame is bound to no class. What is known of the stream's stickiness stays."""
+        marginal = self.get_buffer("marginal")
+        self.scoring = marginal.repeat(len(STICKINESS), 1)
+        self.answering = torch.full_like(self.scoring, 1 / len(marginal))
+
     def forward(self, logits: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The smoothed classes of consecutive frames, and the state to load once they are learned from."""
         scores = logits.cpu().double().nan_to_num(0, 0, 0)
