@@ -4,12 +4,10 @@ import hashlib
 import inspect
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-
-import torch
 
 from stream_adapters import AdapterError, find_method, method_names
 from stream_adapters.models.classifier import Classifier
@@ -17,7 +15,7 @@ from stream_adapters.registry import Method
 from stream_engine.bench.settings import BenchSettings
 from stream_engine.errors import UsageError
 from stream_engine.runtime.job import checked_method
-from stream_engine.runtime.model import feed_options, load_classifier
+from stream_engine.runtime.model import feed_options, load_classifier, weights_digest
 from stream_sources import Reading
 from stream_sources.readers.columns import Columns
 from stream_sources.shifts import Order, build_order, check_order_names, read_order
@@ -52,9 +50,16 @@ class Plan:
 
 
 def make_plan(
-    source: str, methods: Sequence[str], order_files: Sequence[Path], settings: BenchSettings
+    source: str,
+    methods: Sequence[str],
+    order_files: Sequence[Path],
+    settings: BenchSettings,
+    presets: Mapping[str, dict[str, str]],
 ) -> Plan:
-    """`methods` are names, each followed by any KEY=VALUE of its own; none means all that apply."""
+    """`methods` are names, each followed by any KEY=VALUE of its own.
+
+    None means all that apply, each with its options from `presets`.
+    """
     asked = parse_methods(methods)
     if order_files and (
         settings.shifts or settings.domain_order or settings.label_order or settings.frames_per_domain
@@ -74,7 +79,7 @@ def make_plan(
         raise UsageError("Two order files have the same name, which names their streams. Rename one.")
 
     model = load_classifier(settings)
-    contenders = _contenders(model, asked, settings.guard)
+    contenders = _contenders(model, asked or _applicable(model, presets), settings.guard)
     feed = feed_options(model, False, settings)
     columns = Columns(settings.image_column, settings.label_column, settings.domain_column)
     warned: set[str] = set()
@@ -92,7 +97,9 @@ def make_plan(
     ]
     shared = (
         version("adaptive-stream-engine"),
-        _digest_of(model),
+        weights_digest(model),
+        model.card.to_json(),
+        str(model.net),
         feed.batch_size,
         settings.clock,
         settings.device,
@@ -141,12 +148,20 @@ def _contenders(model: Classifier, asked: list[tuple[str, dict[str, str]]], guar
         method = checked_method(model, name, options, guarded == "true")
         if contenders.setdefault(label, method) != method:
             raise UsageError(f"Two methods would be shown as {label}. Rename one's class.")
-    for name in () if asked else method_names():
+    return contenders
+
+
+def _applicable(model: Classifier, presets: Mapping[str, dict[str, str]]) -> list[tuple[str, dict[str, str]]]:
+    found = []
+    for name in method_names():
         try:
-            contenders[name] = contenders.get(name) or checked_method(model, name, {}, guard)
+            checked_method(model, name, {}, guard=False)
         except AdapterError:
             log.warning("Leaving out %s, which needs %s.", name, find_method(name).needs)
-    return contenders
+        else:
+            if name != BASELINE:
+                found.append((name, dict(presets.get(name, {}))))
+    return found
 
 
 def _orders(
@@ -168,10 +183,3 @@ def _orders(
         )
         for by_domain, by_label in kinds
     }
-
-
-def _digest_of(model: Classifier) -> str:
-    digest = hashlib.sha256(f"{model.card.to_json()}{model.net}".encode())
-    for tensor in model.net.state_dict().values():
-        digest.update(tensor.flatten().view(torch.uint8).numpy())
-    return digest.hexdigest()

@@ -25,6 +25,8 @@ class Pool:
     workers: Sequence[Worker]
     progress: Callable[[], dict[str, int]]
     description: str
+    deaths: tuple[type[Exception], ...] = ()
+    """Errors that are the worker's and not the run's. Runs start afresh, so one more try is safe."""
 
 
 def execute(
@@ -33,6 +35,7 @@ def execute(
     """Each run as it ends, with its outcome or why it failed. `show` gets the frames done by the rest."""
     waiting = sorted(runs, key=lambda run: len(plan.streams[run.stream].order))  # the longest start first
     idle, busy = list(pool.workers), dict[Future[Outcome], tuple[Run, Worker]]()
+    retried: set[Run] = set()
     while waiting or busy:
         while waiting and idle:
             run, worker = waiting.pop(), idle.pop()
@@ -41,7 +44,11 @@ def execute(
         for future in wait(busy, _PROGRESS_SECONDS, FIRST_COMPLETED).done:
             run, worker = busy.pop(future)
             idle.append(worker)
-            yield run, one_line(error) if (error := future.exception()) else future.result()
+            if isinstance(error := future.exception(), pool.deaths) and run not in retried:
+                retried.add(run)
+                waiting.append(run)
+            else:
+                yield run, one_line(error) if error else future.result()
         reached = pool.progress()
         show({run: reached.get(run.key, 0) for run, _ in busy.values()})
 

@@ -1,7 +1,7 @@
 """Benchmark workers on Ray's CPUs and GPUs. One actor on this machine reads the data for them all."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
@@ -22,6 +22,7 @@ from stream_engine.runtime.shipping import Parcel
 from stream_sources.shifts.library import Library
 
 _BYTES_PER_WORKER = 4 << 30
+_DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError)
 
 
 class TrialActor(Trials):
@@ -41,10 +42,18 @@ class TrialActor(Trials):
         super().__init__(model.open(), device, batch_size, clock, fetch)
 
 
-def _submit(actor: Any, run: Run, resets: list[int], length: int) -> Future[Outcome]:
-    # A worker that dies, for lack of memory say, is replaced. Runs start afresh, so one retry is safe.
-    future: Future[Outcome] = actor.run.options(max_task_retries=1).remote(run, resets, length).future()
-    return future
+class _Worker:
+    """An actor that is replaced when it has died, for lack of memory say."""
+
+    def __init__(self, start: Callable[[], Any]) -> None:
+        self._start, self.actor = start, start()
+        self._last: Future[Outcome] | None = None
+
+    def __call__(self, run: Run, resets: list[int], length: int) -> Future[Outcome]:
+        if self._last is not None and isinstance(self._last.exception(), _DEATHS):
+            self.actor = self._start()
+        self._last = self.actor.run.remote(run, resets, length).future()
+        return self._last
 
 
 @contextmanager
@@ -61,7 +70,7 @@ def ray_pool(plan: Plan, runs: int) -> Iterator[Pool]:
         library = (
             on_this_node(Library).options(max_concurrency=placement.count + 1).remote(plan.streams, decoders)
         )
-        kind: Any = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus, max_restarts=-1)(TrialActor)
+        kind: Any = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus)(TrialActor)
         arguments = (
             Parcel(plan.model),
             placement.device,
@@ -70,13 +79,11 @@ def ray_pool(plan: Plan, runs: int) -> Iterator[Pool]:
             settings.clock,
             library,
         )
-        actors = [kind.remote(*arguments) for _ in range(placement.count)]
+        workers = [_Worker(partial(kind.remote, *arguments)) for _ in range(placement.count)]
         try:
-            devices = wait_until_ready([actor.describe.remote() for actor in actors], placement)
-            workers = [partial(_submit, actor) for actor in actors]
-            yield Pool(
-                workers, lambda: ray.get(library.progress.remote()), f"Ray: {len(actors)} x {devices[0]}"
-            )
+            devices = wait_until_ready([worker.actor.describe.remote() for worker in workers], placement)
+            description = f"Ray: {len(workers)} x {devices[0]}"
+            yield Pool(workers, lambda: ray.get(library.progress.remote()), description, _DEATHS)
         finally:
-            for actor in (*actors, library):
+            for actor in (*(worker.actor for worker in workers), library):
                 ray.kill(actor)

@@ -13,6 +13,9 @@ from stream_engine.demo import CONDITIONS, PHOTOS, QUICK_MODEL
 from stream_engine.errors import UsageError
 from stream_engine.settings import words
 
+# What keeps the benchmark of the bundled photographs to a few minutes on two cores.
+_QUICK_SIZE, _QUICK_OPTIONS = 160, {"cotta": {"views": "4"}}
+
 Source = Annotated[
     str | None,
     typer.Argument(
@@ -48,8 +51,11 @@ def bench(
     output: Output = Path("bench-results"),
 ) -> None:
     """Compare methods on the same streams: a table, result files and an HTML report."""
+    quicker = {}
     if source is None:
-        source, settings = str(PHOTOS), replace(settings, model=settings.model or QUICK_MODEL)
+        source, quicker = str(PHOTOS), _QUICK_OPTIONS
+        if settings.model is None:
+            settings = replace(settings, model=QUICK_MODEL, size=settings.size or _QUICK_SIZE)
         if not orders:  # most of the photographs are alone in their class, so only repeats can correlate them
             label_order = settings.label_order or ["shuffled", "dominant"]
             settings = replace(settings, shifts=settings.shifts or list(CONDITIONS), label_order=label_order)
@@ -63,4 +69,4 @@ def bench(
 
     store = Store(output.expanduser())
     with results_only() as results:
-        conduct(make_plan(source, words(",".join(methods or ())), files, settings), store, results)
+        conduct(make_plan(source, words(",".join(methods or ())), files, settings, quicker), store, results)

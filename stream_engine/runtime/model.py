@@ -1,5 +1,7 @@
 """The model that settings describe, and how frames are brought to it."""
 
+import hashlib
+
 import torch
 
 from stream_adapters import load_model
@@ -33,6 +35,14 @@ def load_classifier(settings: ModelSettings) -> Classifier:
             "For a model that takes pixels in [0, 1], the mean is 0 and the std 1."
         )
     return Classifier(net, card, torch.device("cpu"))
+
+
+def weights_digest(model: Classifier) -> str:
+    """Tells models apart by their numbers alone, so that it outlasts a library's renaming of layers."""
+    digest = hashlib.sha256(repr((model.card.size, model.card.mean, model.card.std)).encode())
+    for tensor in model.net.state_dict().values():
+        digest.update(tensor.flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()
 
 
 def feed_options(
