@@ -17,6 +17,17 @@ RESNET20 = DATA / "models" / "cifar10-resnet20.safetensors"
 needs_shared = pytest.mark.skipif(not DATA.is_dir(), reason="the shared data folder is absent")
 
 PLAIN = {"mean": 0.5, "std": 0.25}
+_SMALL = {"width": 16}
+# Options that keep tests short, and let memories fill.
+QUICKER = {
+    "cotta": {"views": 2, "gate": 1},
+    "vinil": _SMALL | {"memory": 96},
+    "vinil-labels": {"memory": 96},
+    "ssl-replay": _SMALL | {"memory": 96, "steps": 2},
+    "lump": _SMALL,
+    "cassle": _SMALL,
+    "pfr": _SMALL | {"teacher": "average"},
+}
 
 
 def tiny_net(classes=5, seed=0):

@@ -33,6 +33,12 @@ _BUILT_IN = {
     "sar": "sar:Sar",
     "lame": "lame:Lame",
     "unmix": "unmix:Unmix",
+    "vinil": "vinil:Vinil",
+    "vinil-labels": "vinil_labels:VinilLabels",
+    "ssl-replay": "ssl_replay:SslReplay",
+    "lump": "lump:Lump",
+    "cassle": "cassle:Cassle",
+    "pfr": "pfr:Pfr",
 }
 
 

@@ -154,10 +154,12 @@ def _contenders(model: Classifier, asked: list[tuple[str, dict[str, str]]], guar
 def _applicable(model: Classifier, presets: Mapping[str, dict[str, str]]) -> list[tuple[str, dict[str, str]]]:
     found = []
     for name in method_names():
+        if (kind := find_method(name)).learns_features or kind.uses_labels:
+            continue  # they do not try for better answers without labels
         try:
             checked_method(model, name, {}, guard=False)
         except AdapterError:
-            log.warning("Leaving out %s, which needs %s.", name, find_method(name).needs)
+            log.warning("Leaving out %s, which needs %s.", name, kind.needs)
         else:
             if name != BASELINE:
                 found.append((name, dict(presets.get(name, {}))))

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import math
 
 import pytest
 import torch
@@ -9,14 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_adapters import adapt, find_method, method_names
-from support import PLAIN, frames, normalised, same, tensors_in, tiny_net
+from support import PLAIN, QUICKER, frames, normalised, same, tensors_in, tiny_net
 
 # (method, check): the reason. Exempt single checks, never a method.
 EXEMPT = {
     ("frozen", "test_learns_from_single_frames"): "it never learns",
     ("lame", "test_learns_from_single_frames"): "it refines answers and never changes the model",
 }
-QUICKER = {"cotta": {"views": 2, "gate": 1}}
 
 
 @pytest.fixture(params=method_names(), scope="module")
@@ -35,7 +35,16 @@ def make(method, net=None, **keywords):
 
 
 def feed(learner, sizes, first_seed=0, size=(12, 12)):
-    return [learner.step(frames(n, first_seed + i, size)).logits for i, n in enumerate(sizes)]
+    return [answers(learner, frames(n, first_seed + i, size)) for i, n in enumerate(sizes)]
+
+
+def labels_of(images):
+    return images[:, 0, 0, 0] // 16
+
+
+def answers(learner, images):
+    out = learner.step(images, labels_of(images))
+    return out.logits, out.features
 
 
 def test_describes_itself(method):
@@ -69,7 +78,7 @@ def test_a_probe_between_infer_and_learn_changes_nothing(method):
     for seed in range(2):
         _, pending = probed.infer(frames(64, seed))
         probed.predict(frames(32, 7))
-        probed.learn(pending)
+        probed.learn(pending, labels_of(pending.images))
     feed(plain, [64, 64])
     assert same(probed.state_dict(), plain.state_dict())
 
@@ -79,7 +88,7 @@ def test_leaves_the_model_the_input_and_global_randomness_alone(method):
     weights, pixels, random_state = copy.deepcopy(net.state_dict()), images.clone(), torch.get_rng_state()
     learner = make(method, net)
     for _ in range(3):
-        learner.step(images)
+        answers(learner, images)
     assert same(net.state_dict(), weights) and torch.equal(images, pixels)
     assert net.training and all(p.requires_grad and p.grad is None for p in net.parameters())
     assert type(net[1]) is torch.nn.BatchNorm2d
@@ -89,17 +98,42 @@ def test_leaves_the_model_the_input_and_global_randomness_alone(method):
 def test_keeps_no_reference_to_the_callers_buffer(method):
     reusing, plain, buffer = make(method), make(method), frames(8).to(memory_format=torch.channels_last)
     for seed in range(18):
-        reusing.step(buffer.copy_(frames(8, seed)))
+        answers(reusing, buffer.copy_(frames(8, seed)))
     feed(plain, [8] * 18)
     assert same(reusing.state_dict(), plain.state_dict())
 
 
-def test_equal_seeds_agree_whatever_the_labels_and_the_callers_gradient_mode(method):
+def test_equal_seeds_agree_whatever_the_callers_gradient_mode(method):
     expected = feed(make(method, seed=3), [64, 64, 64])
     with torch.inference_mode():
         learner = make(method, seed=3)
-        found = [learner.step(frames(64, seed), labels=[1] * 64).logits for seed in range(3)]
+        found = feed(learner, [64, 64, 64])
     assert same(found, expected)
+
+
+def test_labels_count_only_where_the_method_says_so_and_may_come_late(method):
+    labelled, late, bare = make(method), make(method), make(method)
+    for seed in range(2):
+        images = frames(64, seed)
+        answers(labelled, images)
+        bare.step(images, [None, -1] * 32)
+        late.step(images)
+        assert bool(late.teach(images, labels_of(images))) == late.uses_labels
+    assert same(late.state_dict(), labelled.state_dict())
+    assert same(bare.state_dict(), labelled.state_dict()) != labelled.uses_labels
+
+
+def test_gives_features_and_gauges_and_takes_boundaries_and_gaps(method):
+    learner, images = make(method), frames(3, 9)
+    for seed in range(3):
+        learner.boundary()
+        learner.gap()
+        ((_, features),) = feed(learner, [64], seed)
+    before = learner.state_dict()
+    assert features.shape == (64, learner.feature_size) and not features.requires_grad
+    torch.testing.assert_close(learner.embed(images), learner.predict(images).features, atol=0.05, rtol=0.05)
+    assert all(type(value) is float and math.isfinite(value) for value in learner.gauges().values())
+    assert same(learner.state_dict(), before)
 
 
 @settings(max_examples=6, deadline=None, derandomize=True, database=None)
@@ -110,6 +144,7 @@ def test_equal_seeds_agree_whatever_the_labels_and_the_callers_gradient_mode(met
 def test_resumed_equals_uninterrupted(method, before, after):
     original, resumed, file = make(method, seed=1), make(method, seed=2), io.BytesIO()
     feed(original, before)
+    original.boundary()
     state = original.state_dict()
     expected = feed(original, [*after, 64, 64], 50)  # the saved state must not follow these
     torch.save(state, file)
@@ -168,7 +203,7 @@ def test_learns_from_single_frames(method):
 )
 def test_stays_finite(method, images):
     learner = make(method)
-    assert all(learner.step(images).logits.isfinite().all() for _ in range(3))
+    assert all(part.isfinite().all() for _ in range(3) for part in answers(learner, images))
     assert learner.step(frames(33)).logits.isfinite().all()
     assert all(tensor.isfinite().all() for tensor in tensors_in(learner.state_dict()))
 

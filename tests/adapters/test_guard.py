@@ -8,7 +8,7 @@ import torch
 from stream_adapters import Answer, Learner, Options, adapt, load_model, method_names
 from stream_adapters.guard import PAUSE, SNAPSHOT_EVERY, Guard, GuardEvent
 from stream_adapters.parts.values import Values
-from support import PLAIN, RESNET20, cifar, frames, needs_shared, same, tensors_in, tiny_net
+from support import PLAIN, QUICKER, RESNET20, cifar, frames, needs_shared, same, tensors_in, tiny_net
 
 
 class Faulty(Learner[Options]):
@@ -31,7 +31,7 @@ class Faulty(Learner[Options]):
 
 
 def make(method):
-    return adapt(tiny_net(), method, **PLAIN, **({"views": 2} if method == "cotta" else {}))
+    return adapt(tiny_net(), method, **PLAIN, **QUICKER.get(method, {}))
 
 
 def faulty():

@@ -126,6 +126,10 @@ class Classifier:
             if isinstance(self.net.get_submodule(name.rpartition(".")[0]), layers)
         ]
 
+    def backbone_names(self) -> list[str]:
+        """The names of the parameters outside the head, in the network's order."""
+        return [name for name, _ in self.net.named_parameters() if name.rpartition(".")[0] != self.head]
+
     def clone(
         self,
         *,
@@ -160,6 +164,10 @@ class Classifier:
     def parameters(self) -> list[nn.Parameter]:
         """The parameters that this copy owns."""
         return [tensor for tensor in self._state.values() if isinstance(tensor, nn.Parameter)]
+
+    @property
+    def owned_names(self) -> list[str]:
+        return [name for name, tensor in self._state.items() if isinstance(tensor, nn.Parameter)]
 
     def state_dict(self) -> dict[str, Tensor]:
         """Owned parameters and the statistics of swapped layers: all that can differ from the source."""

@@ -16,6 +16,7 @@ from torch import Tensor
 from stream_adapters.options import option
 
 Augmentation = Literal["strong", "flip", "none"]
+LUMA = (0.2989, 0.587, 0.114)
 
 
 def augment_option() -> Augmentation:
@@ -80,7 +81,7 @@ def blur(x: Tensor, sigma: float) -> Tensor:
 
 def _grey(x: Tensor) -> Tensor:
     red, green, blue = x.split(1, 1)
-    return torch.mul(red, 0.2989).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+    return torch.mul(red, LUMA[0]).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2])
 
 
 def brightness(x: Tensor, factor: float) -> Tensor:

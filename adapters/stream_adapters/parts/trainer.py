@@ -1,10 +1,12 @@
 """The one place where gradients are taken and applied."""
 
 import copy
+import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stream_adapters.errors import AdapterError
 from stream_adapters.models.classifier import Classifier
@@ -54,3 +56,42 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take the moments and keep this trainer's own settings."""
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": copy.deepcopy(state)})
+
+
+class RelativeTrainer(Trainer):
+    """Adam for a whole backbone and new `heads`, warming up over its first steps.
+
+    Trained networks differ tenfold in the size of their weights, and BatchNorm hides that from everything but
+    the optimiser. So each backbone tensor's rate is `lr` times its root mean square, to a power of two.
+    """
+
+    WARM_UP = 10  # steps
+    LEAST_SIZE = 0.01
+
+    def __init__(
+        self, backbone: Sequence[nn.Parameter], lr: float, heads: Sequence[nn.Parameter], head_lr: float
+    ) -> None:
+        self.parameters = [*backbone, *heads]
+        groups: dict[float, list[nn.Parameter]] = {}
+        for weight in backbone:
+            size = max(weight.detach().square().mean().sqrt().item(), self.LEAST_SIZE)
+            groups.setdefault(2.0 ** round(math.log2(size)), []).append(weight)
+        self._rates = [*(lr * size for size in groups), head_lr]
+        self._optimizer = torch.optim.Adam(
+            [{"params": list(g)} for g in (*groups.values(), heads)], foreach=True
+        )
+
+    def apply(self, gradients: tuple[Tensor, ...]) -> None:
+        steps = float(self._optimizer.state[self.parameters[0]].get("step", 0))
+        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * min(1, (steps + 1) / self.WARM_UP)
+        super().apply(gradients)
+
+    def grow(self) -> None:
+        """Give the rows that a parameter has gained moments of their own."""
+        for parameter, moments in self._optimizer.state.items():
+            if parameter.ndim and (missing := len(parameter) - len(moments["exp_avg"])):
+                mean, square = moments["exp_avg"], moments["exp_avg_sq"]
+                # Adam has one step count for all rows, so a zero variance would make the first steps huge.
+                moments["exp_avg"] = torch.cat([mean, mean.new_zeros(missing, *mean.shape[1:])])
+                moments["exp_avg_sq"] = torch.cat([square, square.mean().expand(missing, *square.shape[1:])])

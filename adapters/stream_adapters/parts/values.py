@@ -32,6 +32,8 @@ class Values(dict[str, Any]):
 def copy_state(state: Any) -> Any:
     if isinstance(state, dict):
         return {key: copy_state(value) for key, value in state.items()}
+    if isinstance(state, list):
+        return list(map(copy_state, state))
     return state.detach().clone() if isinstance(state, Tensor) else copy.deepcopy(state)
 
 
