@@ -131,7 +131,8 @@ class FeatureLearner(Learner[FeatureOptionsT]):
 
     def train(self, images: Tensor) -> int:
         """One update. Return 1, or 0 if it took no step."""
-        rng, state = self.rng(f"update {self.state['updates']}"), self.state
+        state = self.state
+        rng = random.Random(f"{self.seed}/{state['updates']}")  # the same however the frames were batched
         self.before_steps(images, rng)
         steps = sum(self._descend(self.loss(images, rng)) for _ in range(self.options.steps))
         self.after_steps(images, rng)

@@ -18,6 +18,11 @@ CHUNK = 64  # images in one pass
 LONE_THRESHOLD = 0.7
 
 
+def embed_all(learner: Learner[Any], images: Tensor) -> Tensor:
+    """The features of any number of images."""
+    return torch.cat([learner.embed(chunk) for chunk in images.split(CHUNK)])
+
+
 class NamedImages:
     """uint8 images with a name and a key each. Keys follow the learner, the stalest first.
 
@@ -39,17 +44,15 @@ class NamedImages:
             check_count(names, len(batch))  # type: ignore[arg-type]
             given = names.tolist() if isinstance(names, Tensor) else names
             if any(name is None or not str(name).strip() for name in given):
-                raise AdapterError(
-                    "Every enrolled image needs a name, and one is empty. Name it or leave it out."
-                )
+                raise AdapterError("One of the names is empty. Name every image, or leave it out.")
             if self.names:
                 batch = resized(batch, (self.images.shape[2], self.images.shape[3]))
-            if (total := len(self) + len(batch)) > (most := int(self._megabytes * 2**20) // batch[0].numel()):
+            if (total := len(self) + len(batch)) > (most := self._megabytes * 2**20 / batch[0].numel()):
                 raise AdapterError(
-                    f"{total:,} images do not fit the limit of {self._megabytes:g} MiB, which holds {most:,} "
-                    "of this size. Enrol fewer images of each object."
+                    f"{total:,} images do not fit the limit of {self._megabytes:g} MiB, which holds "
+                    f"{int(most):,} of this size. Enrol fewer images of each object."
                 )
-            keys = self._embed(batch)
+            keys = embed_all(self.learner, batch)
             self.images = torch.cat([self.images, batch.cpu()]) if self.names else batch.to("cpu", copy=True)
             self.keys = torch.cat([self.keys, keys])
         self.names = [*self.names, *map(str, given)]
@@ -63,7 +66,7 @@ class NamedImages:
         jumped = any(made[0] != era or made[1] > version for made, _ in stale)
         if rows := [row for _, row in (stale if jumped else stale[:most])]:
             with autograd(False):
-                self.keys[rows] = self._embed(self.images[rows])
+                self.keys[rows] = embed_all(self.learner, self.images[rows])
             for row in rows:
                 self._versions[row] = now
             self._changed()
@@ -98,9 +101,6 @@ class NamedImages:
         if due:
             self._frames = self.learner.frames
             self.refresh(due)
-
-    def _embed(self, images: Tensor) -> Tensor:
-        return torch.cat([self.learner.embed(chunk) for chunk in images.split(CHUNK)])
 
     def _ids(self) -> Tensor:
         ids = {name: index for index, name in enumerate(dict.fromkeys(self.names))}

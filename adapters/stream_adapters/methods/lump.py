@@ -1,7 +1,7 @@
 """LUMP (Madaan et al., "Representational Continuity for Unsupervised Continual Learning", ICLR 2022).
 
 Rule: blend each view of the arriving frames with a view of frames from a reservoir, in one proportion drawn
-from Beta(alpha, alpha), and apply the objective to the blends. Then offer the unmixed frames to the reservoir.
+from Beta(alpha, alpha), and apply the objective to the blends. Then offer the plain frames to the reservoir.
 
 Departures: both views of a remembered frame are fresh. It starts from trained weights, with Adam and stored
 BatchNorm statistics.

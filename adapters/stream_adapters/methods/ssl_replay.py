@@ -1,4 +1,4 @@
-"""Buffer-SSL (Purushwalkam, Morgado and Gupta, "The Challenges of Continuous Self-Supervised Learning", 2022).
+"""Buffer-SSL (Purushwalkam et al., "The Challenges of Continuous Self-Supervised Learning", 2022).
 
 Rule: the stream only feeds a memory, and every step is SimSiam on a sample of that. The minimum-redundancy
 memory keeps a moving average of each frame's projection, and drops the older of the two most alike frames.

@@ -1,6 +1,6 @@
 """Random views for self-supervised learning: a draw for each image, applied to the whole batch at once.
 
-Crop, scale and mirror are one warp. Brightness, contrast, saturation, hue and greyscale are one colour matrix.
+Crop, scale and mirror are one warp. Brightness, contrast, saturation, hue and grey are one colour matrix.
 The numbers are drawn on the CPU, so that a seed gives the same views on every device.
 """
 
