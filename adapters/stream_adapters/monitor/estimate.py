@@ -16,7 +16,7 @@ from stream_adapters.parts import screen
 from stream_adapters.parts.contest import margin
 from stream_adapters.parts.restoration import Restorer
 
-ROUNDS = 10  # The estimate covers this many rounds,
+ROUNDS = 9  # The estimate covers this many rounds,
 MIN_OPINIONS = 32  # if they hold this many second opinions.
 DISPLACEMENT = 1 / 16  # of each side
 PACE = 4  # For the restorer, a sampled frame stands for this many.

@@ -22,8 +22,8 @@ from stream_adapters.parts.schedule import spans
 from stream_adapters.parts.values import copy_state
 
 DEFAULT_SHADOW = 1 / 16
-ROUND = 96  # Frames after which both scores are renewed, wherever batches happen to end.
-EXAMINED = Sample(1 / 12, "examined")
+ROUND = 112  # Frames after which both scores are renewed, wherever batches happen to end.
+EXAMINED = Sample(1 / 14, "examined")
 
 
 @dataclass(frozen=True)
