@@ -1,25 +1,28 @@
-"""Reading a source ahead, in a thread of its own, into uint8 batches of the model's size."""
+"""What a stream asks of its source, and what it gets: uint8 batches of the model's size."""
 
-import itertools
 import threading
-import time
-from collections import Counter, deque
-from collections.abc import Iterator
-from concurrent.futures import Executor
+from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_sources.errors import SourceError
-from stream_sources.images import Fit, Image, decode
+from stream_sources.images import Fit, Image, Samples
 from stream_sources.labels import UNLABELLED, Classes
-from stream_sources.source import Frame, Reading, Source
+from stream_sources.region import Region
+from stream_sources.source import Frame, Source
 
-DROP_REASONS = ("behind", "unreadable")
-LIVE_WAIT_SECONDS = 0.1
-_FRAMES_PER_DECODE_TASK = 8
+DROP_REASONS = ("behind", "rate_limit", "unreadable")
 _NAMES_TO_WARN_OF = 5
+
+
+class Position(NamedTuple):
+    """The number of the next frame, and text that only the feed which gave it understands."""
+
+    frame: int = 0
+    cursor: str | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,11 @@ class FeedOptions:
     classes: Classes
     batch_size: int
     max_frames: int | None = None
+    """A seekable source ends before the frame of this number; any other, this many frames after `start`."""
+    start: Position = Position()
+    fps: float | None = None
+    """At most this many frames a second are kept, of sources that are live or whose frames have times."""
+    region: Region | None = None
 
 
 class Row(NamedTuple):
@@ -37,6 +45,8 @@ class Row(NamedTuple):
     time: float | None
     label: int
     path: str | None
+    label_name: str | None = None
+    """The label as the source gave it in words, whether or not it is one of the model's classes."""
 
 
 @dataclass
@@ -49,145 +59,76 @@ class Batch:
     decode_seconds: float = 0.0
     last: bool = False
     error: str | None = None
+    position: Position = Position()
+    """Where to resume after this batch. Its rows and drops lie before that, and no later batch's do."""
+    gap: float | None = None
+    """The seconds of an outage that ended just before the first row."""
+    connected: bool = True
+    """False while a live source has given no frame yet, or is in an outage."""
 
 
-class Feed:
-    """A replayable source waits for `take`, and is cut into batches by frame number alone.
+class Feed(ABC):
+    """One stream's view of a source. Reading starts with the first `take`, so that live frames are fresh."""
 
-    A live source never waits. Its newest frames are kept, and leave when they fill a batch or the oldest
-    has waited `LIVE_WAIT_SECONDS`.
-    """
-
-    def __init__(self, source: Source, options: FeedOptions, decoders: Executor) -> None:
-        self._source, self._options, self._decoders = source, options, decoders
-        self._reading = Reading(options.classes, self._warn)
+    def __init__(self, source: Source, options: FeedOptions) -> None:
+        self._source, self._options = source, options
         self._changed = threading.Condition()
-        self._ready: deque[tuple[Row, Image]] = deque()
-        self._news = Batch()
-        self._first_ready_at, self._taken, self._ended = 0.0, 0, False
+        self._warnings = list(source.remarks)
         self._unknown_names: set[str] = set()
-        self._thread = threading.Thread(target=self._read, name=f"read {source.name}", daemon=True)
+        self._ended = False
+        self._error: str | None = None
 
     def take(self, timeout: float) -> tuple[Batch, Image]:
         """The next batch and its pixels [N, H, W, 3]. With nothing due after `timeout`, it has no rows."""
-        if self._thread.ident is None and not self._ended:  # only now, so that the first frames are fresh
-            self._thread.start()
-        deadline, limit = time.monotonic() + timeout, self._options.max_frames
+        batch, images = self._next(timeout)
         with self._changed:
-            while (wait := min(deadline, due := self._due_at()) - time.monotonic()) > 0:
-                self._changed.wait(wait)
-            count = len(self._ready) if due <= deadline else 0
-            taken = [
-                self._ready.popleft()
-                for _ in range(count if limit is None else min(count, limit - self._taken))
-            ]
-            self._taken += len(taken)
-            batch, self._news = self._news, Batch(error=self._news.error)
-            batch.last = self._taken == limit or (self._ended and not self._ready)
-            self._changed.notify_all()
+            batch.warnings, self._warnings = self._warnings + batch.warnings, []
         if batch.last:
+            batch.error = self._error
             self.stop()
-        batch.rows = [row for row, _ in taken]
-        empty = np.empty((0, *self._options.fit.size, 3), np.uint8)
-        return batch, np.stack([image for _, image in taken]) if taken else empty
+        return batch, np.stack(images) if images else np.empty((0, *self._options.fit.size, 3), np.uint8)
 
+    @abstractmethod
+    def _next(self, timeout: float) -> tuple[Batch, list[Image]]: ...
+
+    @abstractmethod
     def stop(self) -> None:
-        """Read no more. The next `take` hands over what is ready and is the last."""
+        """Read no more. What is ready is still handed over."""
+
+    @abstractmethod
+    def join(self, timeout: float) -> None: ...
+
+    def end(self, fault: Exception | None = None) -> None:
         with self._changed:
-            self._reading.stopped.set()
+            if fault is not None and not self._ended:
+                known = isinstance(fault, SourceError)
+                self._error = str(fault) if known else f"Reading failed with {fault!r}."
             self._ended = True
             self._changed.notify_all()
 
-    def join(self, timeout: float) -> None:
-        if self._thread.is_alive():
-            self._thread.join(timeout)
-
-    def _due_at(self) -> float:
-        live = self._source.live
-        if self._ended or len(self._ready) >= (self._options.batch_size if live else 1):
-            return 0.0
-        return self._first_ready_at + LIVE_WAIT_SECONDS if self._ready else float("inf")
-
-    def _warn(self, message: str) -> None:
+    def warn(self, message: str) -> None:
         with self._changed:
-            self._news.warnings.append(message)
+            self._warnings.append(message)
 
-    def _read(self) -> None:
-        live, group = self._source.live, list[tuple[Row, Frame]]()
-        error, started = None, time.perf_counter()
-        try:
-            try:
-                for item in self._numbered():
-                    group.append(item)
-                    if live or len(group) == self._options.batch_size:
-                        full, group = group, []
-                        self._deliver(full, started)
-                        started = time.perf_counter()
-                    if self._reading.stopped.is_set():
-                        return
-            finally:  # also the frames that came before a fault
-                self._deliver(group, started)
-        except Exception as fault:  # a user's iterable or plug-in can raise anything
-            error = str(fault) if isinstance(fault, SourceError) else f"Reading failed with {fault!r}."
-        finally:
-            with self._changed:
-                self._news.error, self._ended = error, True
-                self._changed.notify_all()
+    def _fitted(self, samples: Samples) -> Samples:
+        """Never a view: the original may be large, or a buffer that is reused."""
+        region = self._options.region
+        fitted = self._options.fit(part := region(samples) if region else samples)
+        return fitted.copy() if fitted is part else fitted
 
-    def _numbered(self) -> Iterator[tuple[Row, Frame]]:
-        frames = self._source.frames(self._reading)
-        limit = None if self._source.live else self._options.max_frames
-        for number, frame in enumerate(itertools.islice(frames, limit)):
-            row = Row(number, frame.time, self._class_of(frame), frame.path)
-            if isinstance(frame.image, np.ndarray):  # at once: it may be large, or a buffer that is reused
-                fitted = self._options.fit(frame.image)
-                frame = Frame(fitted.copy() if fitted is frame.image else fitted)
-            yield row, frame
-
-    def _class_of(self, frame: Frame) -> int:
-        if (found := self._options.classes.match(frame.label, frame.label_name)) is not None:
-            return found
-        name = str(frame.label_name)
-        if len(self._unknown_names) < _NAMES_TO_WARN_OF and name not in self._unknown_names:
-            self._unknown_names.add(name)
-            self._warn(
+    def _row(self, number: int, frame: Frame) -> Row:
+        classes, labels = self._options.classes, self._source.frame_labels
+        name = frame.label_name if labels is None else labels.get(number)
+        found = classes.match(frame.label, name) if labels is None else classes.read(name or "")
+        if found is None and len(self._unknown_names) < _NAMES_TO_WARN_OF and name not in self._unknown_names:
+            self._unknown_names.add(str(name))
+            self.warn(
                 f"The label {name!r} is not one of the model's classes. Its frames count as unlabelled."
             )
-        return UNLABELLED
+        if labels is not None and found is not None and classes.find(name or "") is None:
+            name = None  # the cell held a class id
+        return Row(number, frame.time, UNLABELLED if found is None else found, frame.path, name)
 
-    def _decode(self, group: list[tuple[Row, Frame]]) -> list[tuple[Row, Image]]:
-        decoded = []
-        for row, frame in group:
-            try:
-                decoded.append((row, self._options.fit(decode(frame.image))))
-            except SourceError as error:
-                with self._changed:
-                    self._news.dropped["unreadable"] += 1
-                    self._warn(f"Skipped {row.path or f'frame {row.frame}'}: {error}.")
-        return decoded
 
-    def _deliver(self, group: list[tuple[Row, Frame]], started: float) -> None:
-        if self._reading.stopped.is_set():
-            return
-        if self._source.live:  # the time spent waiting for the camera is not decoding
-            started = time.perf_counter()
-        step = _FRAMES_PER_DECODE_TASK
-        tasks = [group[start : start + step] for start in range(0, len(group), step)]
-        encoded = len(tasks) > 1 and not isinstance(group[0][1].image, np.ndarray)
-        decoded = [
-            item for done in (self._decoders.map if encoded else map)(self._decode, tasks) for item in done
-        ]
-        seconds = time.perf_counter() - started
-        with self._changed:
-            if not self._source.live:
-                self._changed.wait_for(lambda: not self._ready or self._ended)
-            if self._ended:
-                return
-            if not self._ready:
-                self._first_ready_at = time.monotonic()
-            self._ready.extend(decoded)
-            self._news.decode_seconds += seconds
-            while len(self._ready) > self._options.batch_size:
-                self._ready.popleft()
-                self._news.dropped["behind"] += 1
-            self._changed.notify_all()
+def unfit(row: Row, error: SourceError) -> str:
+    return f"{row.path or f'frame {row.frame}'}: {error}."

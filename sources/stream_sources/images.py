@@ -1,47 +1,100 @@
 """From files and arrays to uint8 RGB images of the model's size."""
 
+import io
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import IO, Any, cast
 
 import cv2
 import numpy as np
+import PIL.Image
+import PIL.ImageOps
 from numpy.typing import NDArray
 
 from stream_sources.errors import SourceError
 
 Image = NDArray[np.uint8]
+Samples = NDArray[Any]
+"""An RGB image as it was stored: uint8 or uint16."""
 Stored = bytes | Path | Callable[[], Image]
 
+MAX_PIXELS = 100_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF", "AVIF", "JPEG2000")
 _CHANNEL_COUNTS = (3, 1, 4)
+_NOT_AN_IMAGE = "it is empty, cut short or not an image"
+_TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels, which is the limit. Scale it down"
 
 
-def silence_opencv() -> None:
-    """Its log repeats what sources report themselves, and can show a URL with its password."""
+class Fleeting:
+    """An image that can be had only until the source's next frame, and costs nothing unless asked for."""
+
+    def __init__(self, fetch: Callable[[], Image]) -> None:
+        self._fetch = fetch
+        self._image: Image | None = None
+
+    def __call__(self) -> Image:
+        if self._image is None:
+            self._image = self._fetch()
+        return self._image
+
+
+def silence_decoders() -> None:
+    """Their logs repeat what sources report themselves, and OpenCV's can show a URL with its password."""
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    warnings.simplefilter("ignore", PIL.Image.DecompressionBombWarning)
 
 
 def decode(stored: Image | Stored) -> Image:
-    """An upright RGB image. Decoding from memory refuses half-written files, which `cv2.imread` pads."""
+    """An upright uint8 RGB image."""
+    return eight_bits(samples := load(stored), bits_of(samples))
+
+
+def load(stored: Image | Stored) -> Samples:
+    """An upright RGB image, on white where it is transparent."""
     if isinstance(stored, np.ndarray):
         return stored
     if callable(stored):
         return stored()
     try:
-        data = stored.read_bytes() if isinstance(stored, Path) else stored
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_BGR | cv2.IMREAD_ANYDEPTH)
-    except OSError as error:
-        raise SourceError(error.strerror) from error
-    except cv2.error:
-        image = None
+        with stored.open("rb") if isinstance(stored, Path) else io.BytesIO(stored) as file:
+            return _load_file(file)
+    except SourceError:
+        raise
+    except PIL.Image.DecompressionBombError as error:
+        raise SourceError(_TOO_LARGE) from error
+    except Exception as error:  # what a damaged file makes a decoder raise has no common type
+        raise SourceError(getattr(error, "strerror", None) or _NOT_AN_IMAGE) from error
+
+
+def _load_file(file: IO[bytes]) -> Samples:
+    """Pillow reads the header. OpenCV decodes, as it is faster and keeps 16-bit colour.
+
+    It does so from memory: given a name, it pads half-written files and crashes on invalid UTF-8.
+    """
+    header = PIL.Image.open(file, formats=_FORMATS)
+    if header.width * header.height > MAX_PIXELS:
+        raise SourceError(_TOO_LARGE)
+    file.seek(0)
+    data = np.frombuffer(file.read(), np.uint8)
+    image = cv2.imdecode(data, cv2.IMREAD_COLOR_BGR | cv2.IMREAD_ANYDEPTH)
     if image is None:
-        raise SourceError("it is empty, cut short or not an image")
-    if image.dtype == np.uint16:  # sensors store 12 bits in 16, whose top byte alone is black
-        image = np.right_shift(image, 4 if image.max() < 4096 else 8).astype(np.uint8)
-    if image.dtype != np.uint8:
+        raise SourceError(_NOT_AN_IMAGE)
+    if image.dtype not in (np.uint8, np.uint16):
         raise SourceError(f"its samples are {image.dtype}; only 8 and 16 bits are read")
-    return cast(Image, cv2.cvtColor(image, cv2.COLOR_BGR2RGB))
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+
+
+def bits_of(samples: Samples) -> int:
+    """Sensors store 12 bits in 16, whose top byte alone is black. Multiples of 257 are 8 bits stretched."""
+    if samples.dtype == np.uint8:
+        return 8
+    return 12 if samples.max() < 4096 and (samples % 257).any() else 16
+
+
+def eight_bits(samples: Samples, bits: int) -> Image:
+    return samples if bits == 8 else np.right_shift(samples, bits - 8).astype(np.uint8)
 
 
 def as_rgb(array: NDArray[Any], channels_first: bool | None = None) -> Image:

@@ -19,7 +19,7 @@ class Classes:
         self._loose = _unambiguous(aliases or {}) | _unambiguous(self._exact)
 
     def find(self, name: str) -> int | None:
-        return self._exact[name] if name in self._exact else self._loose.get(_key(name))
+        return self._exact[name] if name in self._exact else self._loose.get(loosely(name))
 
     def match(self, label: int | None, name: str | None) -> int | None:
         """A frame's class id, `UNLABELLED`, or None for a name that the model lacks. Names come first."""
@@ -34,13 +34,21 @@ class Classes:
             )
         return label
 
+    def read(self, text: str) -> int | None:
+        """As `match`, for a label as a table's cell holds it: a name, else a class id, or nothing."""
+        if (found := self.find(text := text.strip())) is not None:
+            return found
+        if number := re.fullmatch(r"(-?\d+)([.,]0*)?", text):
+            return self.match(int(number[1]), None)
+        return None if text else UNLABELLED
 
-def _key(name: str) -> str:
+
+def loosely(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def _unambiguous(ids: Mapping[str, int]) -> dict[str, int]:
     owners: dict[str, set[int]] = {}
     for name, index in ids.items():
-        owners.setdefault(_key(name), set()).add(index)
+        owners.setdefault(loosely(name), set()).add(index)
     return {key: min(found) for key, found in owners.items() if len(found) == 1}

@@ -95,7 +95,7 @@ def test_video_is_rgb_whole_and_timed_by_position(tmp_path):
 def test_a_video_cut_short_is_reported(tmp_path):
     path = write_video(tmp_path / "clip.avi", count=100)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    assert "may be cut short" in read(path).warnings
+    assert "cut short" in read(path).error
 
 
 @pytest.mark.parametrize(

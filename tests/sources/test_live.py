@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from media import free_port, host, needs, pictures, read, rtsp_camera, take_until, write_video
 from stream_sources import Frame, Source, open_source
-from stream_sources.readers.urls import without_secrets
+from stream_sources.readers.urls import Address
 
 
 class Burst(Source):
@@ -51,7 +51,7 @@ def test_rtsp_joins_late_survives_an_outage_and_hides_its_password(tmp_path, cap
     port = free_port()
     url = f"rtsp://viewer:s3cret@127.0.0.1:{port}/line"
     with host(url) as sources:
-        absent = take_until(sources, lambda found: "gives no picture" in found.warnings)
+        absent = take_until(sources, lambda found: "Unreachable" in found.warnings)
         with rtsp_camera(tmp_path, port):
             before = take_until(sources, lambda found: len(found.frame) >= 10)
         lost = take_until(sources, lambda found: "was lost" in found.warnings)
@@ -104,4 +104,4 @@ def test_a_video_file_over_http_is_a_recording(tmp_path):
 @given(password=st.text("xyz@:/#?&%!; ", min_size=1, max_size=12))
 @pytest.mark.parametrize("form", ["rtsp://admin:{}@cam:554/main", "rtsp://cam:554/main?user=a&password={}"])
 def test_no_password_is_ever_shown(form, password):
-    assert without_secrets(form.format(password)) == "rtsp://cam:554/main"
+    assert Address.parse(form.format(password)).shown == "rtsp://cam:554/main"

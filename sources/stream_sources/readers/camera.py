@@ -3,16 +3,21 @@
 import random
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Hashable, Iterator
 from pathlib import Path
 
+import cv2
+
 from stream_sources.errors import SourceError
-from stream_sources.readers.capture import capture, pictures
-from stream_sources.readers.urls import without_secrets
+from stream_sources.readers.capture import TIMEOUT_SECONDS, capture, grabbed
+from stream_sources.readers.diagnosis import PORTS, diagnose
+from stream_sources.readers.urls import Address
 from stream_sources.source import Frame, Reading, Source
 
-SCHEMES = ("rtsp", "rtsps", "http", "https")
-FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.25, 8.0
+SCHEMES = tuple(PORTS)
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.25, 5.0
+_TRIES_PER_DIAGNOSIS = 8
+_PIXELS_FOR_ONE_THREAD = 1920 * 1088
 
 
 class Camera(Source):
@@ -20,29 +25,71 @@ class Camera(Source):
 
     live = video = True
 
-    def __init__(self, target: str | int) -> None:
-        self._target = target
-        if isinstance(target, str) and "://" in target:
-            self.name = without_secrets(target).partition("://")[2]
+    def __init__(
+        self,
+        target: Address | str | int,
+        timeout: float = TIMEOUT_SECONDS,
+        longest_retry: float = LONGEST_RETRY_SECONDS,
+    ) -> None:
+        self._target, self._timeout, self._longest_retry = target, timeout, longest_retry
+        self.patience = 1.5 * timeout
+        self._threads = 1  # more would hold frames back, and twenty cameras would start hundreds
+        if isinstance(target, Address):
+            self._shown, self.name = target.shown, target.shown.partition("://")[2]
             return
         device = Path(f"/dev/video{target}" if isinstance(target, int) else target)
-        self.name = f"camera{target}" if isinstance(target, int) else device.name
+        self._shown, self.name = str(device), f"camera{target}" if isinstance(target, int) else device.name
         if sys.platform == "linux" and not device.exists():
             raise SourceError(f"There is no camera at {device}. List the cameras with: ls /dev/video*")
 
+    @property
+    def identity(self) -> str:
+        return self._shown
+
+    @property
+    def address(self) -> Hashable:
+        return self._target if isinstance(self._target, Address) else Path(self._shown).resolve()
+
     def frames(self, reading: Reading) -> Iterator[Frame]:
-        delay, down_since = FIRST_RETRY_SECONDS, None
+        delay, failures = FIRST_RETRY_SECONDS, 0
+        targets: list[str | int] = (
+            [meaning.escaped for meaning in self._target.meanings]
+            if isinstance(self._target, Address)
+            else [self._target]
+        )
         while not reading.stopped.is_set():
-            delivered = 0
-            with capture(self._target) as opened:
-                for image in pictures(opened):
-                    if down_since is not None:
-                        reading.warn(f"The camera is back after {time.monotonic() - down_since:.0f} s.")
-                    delay, down_since, delivered = FIRST_RETRY_SECONDS, None, delivered + 1
-                    yield Frame(image, time=time.time())
-            if down_since is None and delivered != 1:  # a snapshot address gives one picture a connection
-                down_since = time.monotonic()
-                cause = "was lost" if delivered else "gives no picture (check its address and password)"
-                reading.warn(f"The camera {cause}. Trying until it answers.")
-            reading.stopped.wait(delay * random.uniform(0.75, 1.25))
-            delay = min(2 * delay, LONGEST_RETRY_SECONDS)
+            if (yield from self._connection(targets[0], reading)):
+                delay, failures = FIRST_RETRY_SECONDS, 0
+            elif not reading.stopped.is_set():
+                failures += 1
+                if failures % _TRIES_PER_DIAGNOSIS == len(targets):
+                    reading.lost(self._diagnosis())
+                targets.reverse()
+            reading.stopped.wait(min(delay, self._longest_retry) * random.uniform(0.75, 1))
+            delay = min(2 * delay, self._longest_retry)
+
+    def _connection(self, target: str | int, reading: Reading) -> Generator[Frame, None, bool]:
+        """The frames of one connection. Returns whether the camera worked at all."""
+        count = 0
+        with capture(target, self._timeout, self._threads) as opened:
+            pixels = opened.get(cv2.CAP_PROP_FRAME_WIDTH) * opened.get(cv2.CAP_PROP_FRAME_HEIGHT)
+            if pixels > _PIXELS_FOR_ONE_THREAD and self._threads == 1 and isinstance(self._target, Address):
+                self._threads = 4
+                return True
+            while True:
+                asked, found = time.monotonic(), opened.grab()
+                # When a read times out, the decoder hands over what it still held, as if it were new.
+                if (stalled := time.monotonic() - asked >= 0.95 * self._timeout) or not found:
+                    break
+                count += 1
+                yield Frame(grabbed(opened), time=time.time())
+            if count and stalled:
+                reading.lost(f"The camera has sent nothing for {self._timeout:g} s.")
+            elif count > (1 if self._shown.startswith("http") else 0):  # a snapshot is one picture a request
+                reading.lost("The camera was lost.")
+        return count > 0
+
+    def _diagnosis(self) -> str:
+        if isinstance(self._target, Address):
+            return diagnose(self._target, self._timeout)
+        return f"Unreachable: {self._shown} is unplugged, in use by another program, or not yours to read."

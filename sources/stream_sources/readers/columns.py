@@ -13,6 +13,8 @@ from stream_sources.errors import SourceError
 from stream_sources.images import Image, Stored, as_rgb
 from stream_sources.source import Frame
 
+ROWS_AT_ONCE = 64
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -54,6 +56,10 @@ class Layout:
         return [name for name in (self.image, self.label, self.domain) if name]
 
     def frames(self, batch: pa.RecordBatch) -> Iterator[Frame]:
+        for start in range(0, len(batch), ROWS_AT_ONCE):
+            yield from self._frames(batch.slice(start, ROWS_AT_ONCE))
+
+    def _frames(self, batch: pa.RecordBatch) -> Iterator[Frame]:
         labels, domains = (
             batch[name].to_pylist() if name else [None] * len(batch) for name in (self.label, self.domain)
         )

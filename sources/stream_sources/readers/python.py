@@ -11,7 +11,7 @@ import pyarrow as pa
 from stream_sources.errors import SourceError
 from stream_sources.images import as_rgb
 from stream_sources.readers.columns import Columns, Layout, labelled
-from stream_sources.readers.files import printable
+from stream_sources.readers.listing import printable
 from stream_sources.source import Frame, Reading, Source
 
 
@@ -29,6 +29,11 @@ class PythonItems(Source):
         elif not (isinstance(items, Iterable) or hasattr(items, "__getitem__")):
             raise SourceError(f"A source must be a path, a URL or an iterable of images, not {items!r}.")
         self._items, self._columns = items, columns
+
+    @property
+    def seekable(self) -> bool:
+        """An iterator is used up, and a data loader may shuffle."""
+        return hasattr(self._items, "__len__") and hasattr(self._items, "__getitem__")
 
     def frames(self, reading: Reading) -> Iterator[Frame]:
         for item in self._items:

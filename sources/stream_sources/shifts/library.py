@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_sources.errors import SourceError
-from stream_sources.images import Image, silence_opencv
+from stream_sources.images import Image, silence_decoders
 from stream_sources.shifts.replay import Replay
 
 
 class Library:
     def __init__(self, streams: Sequence[Replay], threads: int) -> None:
-        silence_opencv()
+        silence_decoders()
         self._streams, self._progress = streams, dict[str, int]()
         self._map = ThreadPoolExecutor(threads, "decode").map if threads > 1 else map
 

@@ -46,4 +46,4 @@ class Replay(Source):
 
     def frames(self, reading: Reading) -> Iterator[Frame]:
         for position, label in enumerate(self.labels.tolist()):
-            yield Frame(partial(self.image, position), label=label)
+            yield Frame(partial(self.image, position), label=label, mark=self.fingerprint)
