@@ -44,7 +44,7 @@ class FeatureOptions(Options):
 class SelfSupervisedOptions(FeatureOptions):
     objective: ObjectiveName = objective_option("barlow")
     width: int = option(1024, "Width of the projector.", low=4, high=16384)
-    layers: int = option(2, "Layers of the projector.", low=1, high=4)
+    layers: int = option(2, "Layers of the projector.", low=0, high=4)
     redundancy: float = option(0.005, "Barlow Twins' weight on correlations between dimensions.")
 
 

@@ -1,5 +1,6 @@
 """Named images beside any learner, embedded again as its backbone moves. See docs/embedding.md."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,11 @@ from stream_adapters.parts.values import copy_state
 
 MEGABYTES = 256
 CHUNK = 64  # images in one pass
-LONE_THRESHOLD = 0.7
+# The default threshold lies this far from the usual cosine within an object toward that between objects.
+LENIENCE = 0.25
+WITHIN, BETWEEN = 0.85, 0.5  # stand-ins for those, if no object has two images, or there is only one
+CLOSEST = 0.95  # Images more alike than this are a burst, and say nothing of how far the object's views vary.
+_SAMPLE = 512
 
 
 def embed_all(learner: Learner[Any], images: Tensor) -> Tensor:
@@ -52,7 +57,7 @@ class NamedImages:
                     f"{total:,} images do not fit the limit of {self._megabytes:g} MiB, which holds "
                     f"{int(most):,} of this size. Enrol fewer images of each object."
                 )
-            keys = embed_all(self.learner, batch)
+            keys = embed_all(self.learner, batch).nan_to_num(0, 0, 0)
             self.images = torch.cat([self.images, batch.cpu()]) if self.names else batch.to("cpu", copy=True)
             self.keys = torch.cat([self.keys, keys])
         self.names = [*self.names, *map(str, given)]
@@ -66,7 +71,9 @@ class NamedImages:
         jumped = any(made[0] != era or made[1] > version for made, _ in stale)
         if rows := [row for _, row in (stale if jumped else stale[:most])]:
             with autograd(False):
-                self.keys[rows] = embed_all(self.learner, self.images[rows])
+                keys = embed_all(self.learner, self.images[rows])
+                # A learner that has just failed is about to be rolled back.
+                self.keys[rows] = keys.where(keys.isfinite().all(1, keepdim=True), self.keys[rows])
             for row in rows:
                 self._versions[row] = now
             self._changed()
@@ -131,8 +138,11 @@ class Gallery(NamedImages):
     @property
     def threshold(self) -> float:
         """The similarity below which a frame is unknown."""
+        if self._given is not None:
+            return self._given
         if self._figure is None:
-            self._figure = LONE_THRESHOLD if self._given is None else self._given
+            within, between = self._usual_cosines()
+            self._figure = within - LENIENCE * max(within - between, 0)
         return self._figure
 
     def match(self, features: Tensor) -> Matches:
@@ -154,6 +164,20 @@ class Gallery(NamedImages):
         self._follow(least=len(features))
         best = cosines(features.to(self.keys), self.keys).topk(min(count, len(self)))
         return best.values.clamp(-1, 1), best.indices
+
+    def _usual_cosines(self) -> tuple[float, float]:
+        """The median cosine of an enrolled image with the nearest of its own object, and of another."""
+        if not self.names:
+            return WITHIN, BETWEEN
+        ids, rows = self._ids(), slice(None, None, -(-len(self) // _SAMPLE))
+        similarity, own = cosines(self.keys[rows], self.keys), ids[rows, None] == ids
+        nearest = torch.stack(
+            [similarity.where(mask, -2).amax(1) for mask in (own & (similarity < CLOSEST), ~own)]
+        )
+        within, between = nearest.where(nearest > -2, torch.nan).nanmedian(1).values.tolist()
+        if math.isnan(within):
+            within = WITHIN if math.isnan(between) else max(WITHIN, (2 + between) / 3)
+        return within, BETWEEN * within if math.isnan(between) else between
 
 
 class Probe(NamedImages):

@@ -79,7 +79,7 @@ def make_plan(
         raise UsageError("Two order files have the same name, which names their streams. Rename one.")
 
     model = load_classifier(settings)
-    contenders = _contenders(model, asked or _applicable(model, presets), settings.guard)
+    contenders = labelled_methods(model, asked or _applicable(model, presets), settings.guard)
     feed = feed_options(model, False, settings)
     columns = Columns(settings.image_column, settings.label_column, settings.domain_column)
     warned: set[str] = set()
@@ -95,30 +95,25 @@ def make_plan(
         for seed in range(settings.seed, settings.seed + settings.seeds)
         for name, order in (recorded or _orders(dataset, kinds, settings, seed)).items()
     ]
-    shared = (
-        version("adaptive-stream-engine"),
-        weights_digest(model),
-        model.card.to_json(),
-        str(model.net),
-        feed.batch_size,
-        settings.clock,
-        settings.device,
-    )
-    runs = []
-    for label, method in contenders.items():
-        # The method's file is included, so that editing it is not answered with its earlier results.
-        rule = (
-            method.kind.__name__,
-            method.options,
-            method.guard,
-            Path(inspect.getfile(method.kind)).read_bytes(),
-        )
-        for index, stream in enumerate(streams):
-            key = hashlib.sha256(repr((shared, rule, stream.fingerprint, stream.seed)).encode()).hexdigest()[
-                :24
-            ]
-            runs.append(Run(key, index, label, method, stream.seed))
+    shared = setup_of(model, feed.batch_size, settings)
+    runs = [
+        Run(run_key(shared, method, stream.fingerprint, stream.seed), index, label, method, stream.seed)
+        for label, method in contenders.items()
+        for index, stream in enumerate(streams)
+    ]
     return Plan(source, settings, model, dataset.generated, feed.batch_size, streams, runs)
+
+
+def setup_of(model: Classifier, batch_size: int, settings: BenchSettings) -> tuple[object, ...]:
+    """What all the runs of a benchmark depend on."""
+    network = weights_digest(model), model.card.to_json(), str(model.net)
+    return version("adaptive-stream-engine"), *network, batch_size, settings.clock, settings.device
+
+
+def run_key(setup: tuple[object, ...], method: Method, *own: object) -> str:
+    """The method's file is included, so that editing it is not answered with its earlier results."""
+    rule = method.kind.__name__, method.options, method.guard, Path(inspect.getfile(method.kind)).read_bytes()
+    return hashlib.sha256(repr((setup, rule, *own)).encode()).hexdigest()[:24]
 
 
 def parse_methods(items: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
@@ -135,7 +130,9 @@ def parse_methods(items: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
     return parsed
 
 
-def _contenders(model: Classifier, asked: list[tuple[str, dict[str, str]]], guard: bool) -> dict[str, Method]:
+def labelled_methods(
+    model: Classifier, asked: list[tuple[str, dict[str, str]]], guard: bool
+) -> dict[str, Method]:
     """By the label that tables show, with the baseline first."""
     contenders: dict[str, Method] = {}
     for name, options in [(BASELINE, {}), *asked]:

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stream_engine.bench import charts
 from stream_engine.bench.plan import BASELINE
-from stream_engine.bench.scores import ERRORS, HARM_POINTS, Results, mean_by
+from stream_engine.bench.scores import ERRORS, HARM_POINTS, Results, Row, mean_by
 from stream_engine.bench.store import Store
 from stream_engine.bench.tables import notes, shown, stream_table, verdict
 
@@ -18,24 +18,31 @@ _FULL_COLOUR_POINTS = 30
 
 
 def write_results(results: Results, store: Store) -> Path:
+    return write_files(store, results.rows, notes(results), results.failures, page(results))
+
+
+def write_files(store: Store, rows: list[Row], remarks: list[str], failures: list[str], html: str) -> Path:
     """Write all three, and return the page's path."""
     with store.writing("results.parquet") as path:
-        pq.write_table(pa.Table.from_pylist(results.rows), path)
+        pq.write_table(pa.Table.from_pylist(rows), path)
     with store.writing("results.json") as path:
-        path.write_text(
-            json.dumps({"notes": notes(results), "failures": results.failures, "runs": results.rows})
-        )
+        path.write_text(json.dumps({"notes": remarks, "failures": failures, "runs": rows}))
     with store.writing("report.html") as path:
-        path.write_text(page(results), encoding="utf-8")
+        path.write_text(html, encoding="utf-8")
     return store.folder / "report.html"
 
 
-def page(results: Results) -> str:
+def render(template: str, **values: Any) -> str:
     templates = Environment(
         loader=PackageLoader("stream_engine.bench", "."), autoescape=True, undefined=StrictUndefined
     )
+    return templates.get_template(template).render(**values)
+
+
+def page(results: Results) -> str:
     plan = results.plan
-    return templates.get_template("report.html.j2").render(
+    return render(
+        "report.html.j2",
         model=Path(str(plan.settings.model)).name,
         source=Path(plan.source).absolute().name,
         plan=plan,
@@ -48,7 +55,7 @@ def page(results: Results) -> str:
     )
 
 
-def _cell(text: str, difference: float | None) -> dict[str, Any]:
+def grid_cell(text: str, difference: float | None) -> dict[str, Any]:
     strength = 0.12 + 0.5 * min(1, abs(difference or 0) / _FULL_COLOUR_POINTS)
     return {
         "text": text,
@@ -66,7 +73,7 @@ def _grid(results: Results, score: str) -> dict[str, Any]:
         for stream in streams:
             gap = None if method == BASELINE else results.spread(stream, method, f"{score}_minus_frozen")
             cells.append(
-                _cell(shown(results.spread(stream, method, score), ".1f"), gap.mean if gap else None)
+                grid_cell(shown(results.spread(stream, method, score), ".1f"), gap.mean if gap else None)
             )
         mean, worse = results.overall(method, score), sum(cell["verdict"] == "worse" for cell in cells)
         rows.append(
@@ -87,9 +94,9 @@ def _section(results: Results, stream: str) -> dict[str, Any]:
     domains = list(dict.fromkeys(domain for errors in by_domain.values() for domain in errors))
     cells = {
         method: [
-            _cell(f"{errors[d]:.1f}", errors[d] - frozen.get(d, errors[d]))
+            grid_cell(f"{errors[d]:.1f}", errors[d] - frozen.get(d, errors[d]))
             if d in errors
-            else _cell("-", None)
+            else grid_cell("-", None)
             for d in domains
         ]
         for method, errors in by_domain.items()

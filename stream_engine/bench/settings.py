@@ -48,6 +48,19 @@ class BenchSettings(ModelSettings):
         None, "Frames of each visit to a domain.", int, "N", bounds=(1, inf)
     )
     max_frames: int | None = setting(None, "Cut each stream after so many.", int, "N", bounds=(1, inf))
+    tasks: int | None = setting(
+        None,
+        "Score embeddings instead: learn the source's objects in so many tasks.",
+        int,
+        "N",
+        bounds=(1, 100),
+    )
+    passes: int | None = setting(
+        None, "With --tasks: times that each is streamed.", int, "N", bounds=(1, inf)
+    )
+    transfer: str | None = setting(
+        None, "With --tasks: other objects to score on at the end.", metavar="SOURCE"
+    )
     guard: bool = setting(False, "Guard every method, as `run` does. For one: tent,guard=true.", bool)
     seeds: int = setting(1, "Repeat everything with so many seeds.", int, "N", bounds=(1, 1000))
     seed: int = setting(0, "The first of them.", int, "N", bounds=(0, inf))

@@ -22,19 +22,18 @@ _COLUMNS = ("class_id", "confidence", "adapted", "smoothed_class_id")
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        if (
-            folder.exists()
-            and not (folder / "orders").is_dir()
-            and (folder.is_file() or any(folder.iterdir()))
-        ):
+        if folder.exists() and not (folder / "runs").is_dir() and (folder.is_file() or any(folder.iterdir())):
             raise UsageError(
                 f"{folder} holds something other than a benchmark. Choose a new or empty folder."
             )
 
+    def make(self, *folders: str) -> None:
+        for name in folders:
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+
     def begin(self, plan: Plan) -> None:
         """Make the folder, and save each stream as an order file."""
-        for name in ("orders", "runs"):
-            (self.folder / name).mkdir(parents=True, exist_ok=True)
+        self.make("runs", "orders")
         for stream in plan.streams:
             # The digest keeps another stream of the same name from being replaced.
             name = re.sub(r"[^\w.-]", "_", stream.name)

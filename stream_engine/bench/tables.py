@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from stream_engine.bench.plan import BASELINE
 from stream_engine.bench.scores import HARM_POINTS, Results, Spread
+from stream_engine.bench.settings import BenchSettings
 
 
 class Cell(NamedTuple):
@@ -60,17 +61,18 @@ def stream_table(results: Results, stream: str) -> tuple[list[str], list[list[Ce
     return ["method", *columns], rows
 
 
+def common_notes(settings: BenchSettings) -> list[str]:
+    spread = f"Means over {settings.seeds} seeds, ± their standard deviation."
+    said = [spread if settings.seeds > 1 else "One seed, so the spread is unknown: --seeds 3 shows it."]
+    return said + ["The methods ran under the guard."] * settings.guard
+
+
 def notes(results: Results) -> list[str]:
     """What a reader must know to trust the figures."""
     plan, said = results.plan, []
     if plan.generated and any(domain != "clean" for stream in plan.streams for domain in stream.domains):
         said.append("The shifts are regenerated, not the published CIFAR-10-C or ImageNet-C data.")
-    if plan.settings.seeds > 1:
-        said.append(f"Means over {plan.settings.seeds} seeds, ± their standard deviation.")
-    else:
-        said.append("One seed, so the spread is unknown: --seeds 3 shows it.")
-    if plan.settings.guard:
-        said.append("The methods ran under the guard.")
+    said += common_notes(plan.settings)
     if plan.settings.clock:
         said.append(
             f"The stream ran at {plan.settings.clock}; a method that fell behind answered without learning."

@@ -30,7 +30,8 @@ Methods = Annotated[
         "--method",
         "--methods",
         metavar="LIST",
-        help="Methods, each followed by its options: note,tent,lr=0.01. By default all; frozen always runs.",
+        help="Methods, each followed by its options: note,tent,lr=0.01. By default all that adapt answers, "
+        "or vinil with --tasks; frozen always runs.",
     ),
 ]
 Orders = Annotated[
@@ -51,7 +52,17 @@ def bench(
     output: Output = Path("bench-results"),
 ) -> None:
     """Compare methods on the same streams: a table, result files and an HTML report."""
-    quicker = {}
+    quicker, asked = {}, words(",".join(methods or ()))
+    if settings.tasks is not None:
+        if source is None or settings.model is None or orders:
+            raise UsageError(
+                "--tasks needs a SOURCE of labelled objects and a --model, and takes no --order."
+            )
+        from stream_engine.cli.bench_tasks import conduct_tasks
+
+        return conduct_tasks(source, asked, settings, output.expanduser())
+    if settings.passes or settings.transfer:
+        raise UsageError("--passes and --transfer are for a benchmark of embeddings. Add --tasks N.")
     if source is None:
         source, quicker = str(PHOTOS), _QUICK_OPTIONS
         if settings.model is None:
@@ -69,4 +80,4 @@ def bench(
 
     store = Store(output.expanduser())
     with results_only() as results:
-        conduct(make_plan(source, words(",".join(methods or ())), files, settings, quicker), store, results)
+        return conduct(make_plan(source, asked, files, settings, quicker), store, results)

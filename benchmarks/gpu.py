@@ -1,0 +1,169 @@
+"""Check every learner on a GPU against the CPU, and time it against F. It needs no Ray and no download.
+
+python benchmarks/gpu.py [METHOD...] [--weights cifar10-resnet20.safetensors] [--only check|time]
+
+F is one eager float32 forward pass of the unmodified model. Without weights, ResNet-20 is random, as
+ResNet-50 always is; the images are the demo's photographs.
+"""
+
+import argparse
+import io
+import statistics
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pyarrow.parquet as pq
+import timm
+import torch
+from torch import Tensor, nn
+
+import stream_adapters as sa
+from stream_adapters.device import pick_device, wait_for
+from stream_adapters.models.cifar_resnet import CifarResNet
+from stream_adapters.parts.memory import resized
+
+PHOTOS = Path(__file__).parents[1] / "stream_engine/demo/photos.parquet"
+NORMALISED = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+TOLERANCE = 0.02  # of the norm of the CPU's logits or features
+# A GPU draws other noise from the same seed, so the check turns that off, as the reference traces do.
+CHECKED: dict[str, dict[str, Any]] = {
+    "cotta": {"augment": "flip", "restore": 0, "views": 2, "gate": 1},
+    "rotta": {"augment": "flip"},
+    "tribe": {"augment": "flip"},
+    "ssl-replay": {"memory": 96, "steps": 2},
+}
+TIMED: dict[str, dict[str, Any]] = {
+    "cotta": {"gate": 0.9999}
+}  # every batch pays for the anchor and the views
+
+
+def photographs(side: int) -> Tensor:
+    """192 photographs and their mirror images."""
+    cells = pq.read_table(PHOTOS)["image"][:192].to_pylist()
+    decoded = [cv2.imdecode(np.frombuffer(cell["bytes"], np.uint8), cv2.IMREAD_COLOR_RGB) for cell in cells]
+    images = resized(torch.from_numpy(np.stack(decoded)).permute(0, 3, 1, 2), (side, side))
+    return torch.cat([images, images.flip(3)])
+
+
+@torch.no_grad()
+def settled(net: nn.Module, images: Tensor) -> nn.Module:
+    """A random network whose BatchNorm statistics are those of the images."""
+    for layer in net.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = None
+    net.train()(images[:16] / 64 - 2)
+    return net.eval()
+
+
+def feed(learner: sa.Learner[Any], images: Tensor, batch: int) -> list[Tensor]:
+    """The logits and features of a stream that has labels, and a boundary at its end."""
+    outputs = [learner.step(part, part[:, 0, 0, 0] % 7) for part in images.split(batch)]
+    learner.boundary()
+    return [torch.cat([getattr(out, name) for out in outputs]).cpu() for name in ("logits", "features")]
+
+
+def carried(state: dict[str, Any]) -> Any:
+    """A state as a checkpoint brings it back: on the CPU."""
+    torch.save(state, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), map_location="cpu")
+
+
+def check(name: str, net: nn.Module, images: Tensor, device: torch.device) -> tuple[float, float, bool]:
+    """The largest error from the start and from a CPU's state, and whether resuming is exact."""
+    errors: list[list[float]] = [[], []]
+    exact = True
+    for guard, batch in ((False, 64), (True, 64), (False, 1), (True, 1)):
+        make = partial(sa.adapt, net, name, size=32, guard=guard, **NORMALISED, **CHECKED.get(name, {}))
+        cpu, gpu, moved, resumed = (make(device=where) for where in ("cpu", device, device, device))
+        first, second = images[: 256 if batch > 1 else 132].chunk(2)
+        pairs = [(feed(gpu, first, batch), feed(cpu, first, batch))]
+        moved.load_state_dict(cpu.state_dict())
+        resumed.load_state_dict(carried(gpu.state_dict()))
+        pairs.append((feed(moved, second, batch), feed(cpu, second, batch)))
+        for found, (ours, expected) in zip(errors, pairs, strict=True):
+            found += [float((a - b).norm() / b.norm()) for a, b in zip(ours, expected, strict=True)]
+        exact &= all(map(torch.equal, feed(resumed, second, batch), feed(gpu, second, batch)))
+        cpu.load_state_dict(gpu.state_dict())
+        gallery = sa.Gallery(gpu)
+        gallery.enrol(first[:8], list("abcdefgh"))
+        assert gallery.match(gpu.embed(first[:8])).names == list("abcdefgh")
+        assert all(map(np.isfinite, gpu.gauges().values()))
+    return float(np.max(errors[0])), float(np.max(errors[1])), exact
+
+
+def seconds(step: Callable[[Tensor], object], batches: list[Tensor], device: torch.device) -> float:
+    """Per batch: the median of three rounds, after one that warms up. A round holds whole updates."""
+    rounds, done = [], 0
+    for _ in range(4):
+        wait_for(device)
+        start, first = time.perf_counter(), done
+        while time.perf_counter() - start < 0.15 or (done * len(batches[0])) % 64:
+            step(batches[done % len(batches)])
+            done += 1
+        wait_for(device)
+        rounds.append((time.perf_counter() - start) / (done - first))
+    return statistics.median(rounds[1:])
+
+
+def timings(names: list[str], net: nn.Module, images: Tensor, batch: int, device: torch.device) -> list[str]:
+    """F's time, then each method's cost. Methods get their frames from the host; F's are on the device."""
+    batches = list(images.split(batch))
+    plain = torch.no_grad()(net.to(device))
+    unit = seconds(plain, [(part.to(device) / 64 - 2).contiguous() for part in batches], device)
+    column = [f"{unit * 1000:.2f} ms"]
+    for name in names:
+        learner = sa.adapt(net, name, size=images.shape[2], **NORMALISED, **TIMED.get(name, {}))
+        step = partial(learner.step, labels=[index % 7 for index in range(batch)])
+        column.append(f"{seconds(step, batches, device) / unit:.1f}")
+    return column
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("methods", nargs="*", default=sa.method_names())
+    parser.add_argument("--weights", type=Path, help="ResNet-20's")
+    parser.add_argument("--only", choices=["check", "time"])
+    parser.add_argument("--device", type=pick_device, default="cuda")
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    small, device, failed = photographs(32), args.device, []
+    net = sa.load_model("cifar-resnet20", args.weights) if args.weights else settled(CifarResNet(), small)
+    print(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU", "torch", torch.__version__)
+
+    if args.only != "time":
+        print("\n| method | error | error from a CPU state | resumes exactly |\n|---|---|---|---|")
+        for name in args.methods:
+            try:
+                error, moved, exact = check(name, net, small, device)
+            except Exception:
+                traceback.print_exc(-4)
+                error, moved, exact = np.nan, np.nan, False
+            print(f"| {name} | {error:.1e} | {moved:.1e} | {'yes' if exact else 'no'} |", flush=True)
+            if not (error < TOLERANCE and moved < TOLERANCE and exact):
+                failed.append(name)
+
+    if args.only != "check":
+        large = photographs(224)
+        resnet50 = settled(timm.create_model("resnet50", zero_init_last=False), large)
+        columns = {
+            "method": ["F", *args.methods],
+            "ResNet-20, batch 1": timings(args.methods, net, small, 1, device),
+            "ResNet-20, batch 64": timings(args.methods, net, small, 64, device),
+            "ResNet-50, batch 64": timings(args.methods, resnet50, large, 64, device),
+        }
+        print()
+        for row in (columns, ["---"] * len(columns), *zip(*columns.values(), strict=True)):
+            print("|", " | ".join(row), "|")
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
