@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from stream_engine.runtime.engine import Engine
-from stream_engine.runtime.job import Job, prepare
+from stream_engine.runtime.job import Job, plain_job
 from stream_engine.settings import RunSettings
 
 
@@ -32,7 +32,7 @@ def run(*sources: Any, **keywords: Any) -> Generator[pa.RecordBatch, None, None]
             given += [(None, item) for item in source]
         else:
             given.append((None, source))
-    return _batches(prepare(given, settings, {k: v for k, v in keywords.items() if k not in known}))
+    return _batches(plain_job(given, settings, {k: v for k, v in keywords.items() if k not in known}))
 
 
 def _batches(job: Job) -> Generator[pa.RecordBatch, None, None]:

@@ -9,7 +9,7 @@ class RunError(RuntimeError):
     """Something failed while the engine was running. Rows up to that point have been delivered."""
 
 
-def one_line(error: BaseException) -> str:
-    """An unforeseen error's type and first line, without the wrapping that Ray adds."""
+def one_line(error: BaseException, *, typed: bool = True) -> str:
+    """An error's type and first line, without the wrapping that Ray adds."""
     cause = getattr(error, "cause", None) or error
-    return f"{type(cause).__name__}: " + str(cause).partition("\n")[0]
+    return f"{type(cause).__name__}: " * typed + str(cause).partition("\n")[0]

@@ -2,10 +2,12 @@
 
 import csv
 import os
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields
+from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stream_engine.errors import UsageError
 
@@ -13,6 +15,9 @@ if TYPE_CHECKING:
     from torch import nn
 
 FITS = ("auto", "whole", "crop")
+Location = str | os.PathLike[str]
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
+_BYTES = {"kb": 1e3, "mb": 1e6, "gb": 1e9}
 
 
 def setting(
@@ -23,10 +28,54 @@ def setting(
     *,
     flag: str | None = None,
     bounds: tuple[float, float] | None = None,
+    repeats: bool = False,
 ) -> Any:
     """Declare a setting. `parse` reads it from the command line, where `bool` makes it a switch."""
     metadata = {"help": help, "parse": parse, "metavar": metavar, "flag": flag, "bounds": bounds}
-    return field(default=default, metadata=metadata)
+    return field(default=default, metadata=metadata | {"repeats": repeats})
+
+
+def parsed(item: Field[Any], text: str) -> Any:
+    """A setting's value from what the user typed."""
+    try:
+        return item.metadata["parse"](text)
+    except UsageError:
+        raise
+    except ValueError as error:
+        expected = {int: "a whole number", float: "a number"}.get(
+            item.metadata["parse"], item.metadata["metavar"]
+        )
+        raise UsageError(f"{text!r} is not {expected}.") from error
+
+
+def check_bounds(item: Field[Any], value: object) -> None:
+    if value is None or (bounds := item.metadata["bounds"]) is None:
+        return
+    whole = item.metadata["parse"] is int
+    if not isinstance(value, int if whole else int | float) or not bounds[0] <= value <= bounds[1]:
+        limit = f" to {bounds[1]:g}" if bounds[1] < inf else ""
+        raise UsageError(f"{item.name} must be a number from {bounds[0]}{limit}, not {value!r}.")
+
+
+class Period(NamedTuple):
+    """How long, or how large, a part of the output grows."""
+
+    seconds: float = inf
+    bytes: float = inf
+
+    @classmethod
+    def parse(cls, text: str) -> "Period | None":
+        if (plain := str(text).strip().lower()) == "never":
+            return None
+        match = re.fullmatch(r"(\d+\.?\d*) *([a-z]+)", plain)
+        if not match or match[2] not in _SECONDS | _BYTES or not float(match[1]):
+            raise UsageError(
+                f"rotate must be never, or a number with s, min, h, d, kB, MB or GB, not {text!r}."
+            )
+        return cls(*(float(match[1]) * units.get(match[2], inf) for units in (_SECONDS, _BYTES)))
+
+    def is_over(self, seconds: float, size: int) -> bool:
+        return seconds >= self.seconds or size >= self.bytes
 
 
 def numbers(text: str) -> list[float]:
@@ -64,13 +113,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for item in fields(self):
-            value, bounds = getattr(self, item.name), item.metadata["bounds"]
-            if value is None or bounds is None:
-                continue
-            kinds = int if item.metadata["parse"] is int else int | float
-            if not isinstance(value, kinds) or not bounds[0] <= value <= bounds[1]:
-                limit = f" to {bounds[1]}" if bounds[1] < float("inf") else ""
-                raise UsageError(f"{item.name} must be a number from {bounds[0]}{limit}, not {value!r}.")
+            check_bounds(item, getattr(self, item.name))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +123,7 @@ class ModelSettings(Settings):
     model: "str | nn.Module" = setting(
         MISSING, "A timm name, torchvision:NAME, cifar-resnet20 or path/to/file.py:factory.", metavar="NAME"
     )
-    weights: str | os.PathLike[str] | None = setting(None, "A safetensors or torch file.", metavar="FILE")
+    weights: Location | None = setting(None, "A safetensors or torch file.", metavar="FILE")
     size: int | Sequence[int] | None = setting(None, "Input size, such as 224 or 180x320.", sides, "HxW")
     mean: float | Sequence[float] | None = setting(None, "Mean of pixels in [0, 1].", numbers, "R,G,B")
     std: float | Sequence[float] | None = setting(None, "Their standard deviation.", numbers, "R,G,B")
@@ -110,7 +153,9 @@ class ModelSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSettings(ModelSettings):
+class StreamSettings(ModelSettings):
+    """What may differ between the streams of one engine, but for `device` and `ray`."""
+
     method: str = setting("auto", "The learner; see `stream-engine methods`.", metavar="NAME")
     guard: bool = setting(
         True,
@@ -118,13 +163,64 @@ class RunSettings(ModelSettings):
         bool,
         flag="--guard/--no-guard",
     )
-    seed: int = setting(0, "Seed of the random choices.", int, "N", bounds=(0, float("inf")))
-    max_frames: int | None = setting(
-        None, "End each stream after so many.", int, "N", bounds=(1, float("inf"))
+    seed: int = setting(0, "Seed of the random choices.", int, "N", bounds=(0, inf))
+    max_frames: int | None = setting(None, "End each stream after so many.", int, "N", bounds=(1, inf))
+    fps: float | None = setting(
+        None, "Use at most so many frames a second of a camera or video.", float, "RATE", bounds=(0.0001, 1e4)
     )
+    region: Any = setting(
+        None,
+        "Look only at this part, in pixels or fractions. Repeat it for one stream each.",
+        metavar="[NAME=]X,Y,W,H",
+        repeats=True,
+    )
+    watch: bool = setting(False, "Keep reading a folder as files arrive.", bool)
+    labels: Location | None = setting(None, "A CSV file of labels for a folder or video.", metavar="FILE")
+    gallery: Location | None = setting(None, "Named images of objects to recognise.", metavar="DIR")
+    unknown_below: float | None = setting(
+        None, "The similarity that a gallery match needs.", float, "COSINE", bounds=(-1, 1)
+    )
+    probe: Location | None = setting(None, "Named images on which to score the embedding.", metavar="DIR")
+    flag: Sequence[str] | None = setting(
+        None, "Classes that matter: they get metrics, the webhook and saved frames.", words, "NAMES"
+    )
+    shadow: float | None = setting(
+        None, "Share of frames that the frozen model answers too, to compare.", float, "SHARE", bounds=(0, 1)
+    )
+    answer_with: str = setting(
+        "adapted", "adapted, or frozen: then adaptation runs in the shadow only.", metavar="MODEL"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.answer_with not in ("adapted", "frozen"):
+            raise UsageError(f"answer_with must be adapted or frozen, not {self.answer_with!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(StreamSettings):
+    output: Location | None = setting(
+        None, "A .jsonl, .csv, .parquet or .arrow file, or -.", metavar="FILE", flag="--output -o"
+    )
+    overwrite: bool = setting(False, "Replace the output if it exists.", bool)
+    rotate: str | None = setting(
+        None, "Start a new part after 10min, 500MB or never. Endless streams: 1h.", metavar="PERIOD"
+    )
+    keep_parts: int | None = setting(None, "Delete all closed parts but so many.", int, "N", bounds=(1, inf))
     top_k: int | None = setting(None, "Add the K likeliest classes to each row.", int, "K", bounds=(1, 1000))
     probs: bool = setting(False, "Add every class's probability to each row.", bool)
-    metrics_port: int | None = setting(None, "Serve Prometheus metrics here.", int, "PORT", bounds=(0, 65535))
+    embedding: bool = setting(False, "Add the frame's features to each row.", bool)
+    webhook: str | None = setting(None, "Post the rows of flagged classes here.", metavar="URL")
+    save_flagged: Location | None = setting(None, "Save the frames of flagged classes here.", metavar="DIR")
+    keep_frames: int = setting(10_000, "Delete all saved frames but so many.", int, "N", bounds=(1, inf))
+    state: Location | None = setting(None, "Checkpoint to this directory or URL, and resume.", metavar="DIR")
+    checkpoint_every: float = setting(60, "Seconds between checkpoints.", float, "S", bounds=(0.01, 1e6))
+    deadline: float = setting(
+        30, "Seconds of silence after which an actor is hung.", float, "S", bounds=(1, 1e6)
+    )
+    metrics_port: int | None = setting(
+        None, "Serve metrics, the live page and the controls here.", int, "PORT", bounds=(0, 65535)
+    )
     metrics_host: str = setting("127.0.0.1", "The address that serves them.", metavar="HOST")
     adapters: int | None = setting(
         None, "Adapter actors. By default one per GPU, or per 8 cores.", int, "N", bounds=(1, 4096)
@@ -132,3 +228,13 @@ class RunSettings(ModelSettings):
     gpu_share: float | None = setting(
         None, "The part of a GPU that each adapter actor reserves.", float, "SHARE", bounds=(0.01, 1)
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rotate is not None:
+            Period.parse(self.rotate)
+        if (self.rotate or self.keep_parts) and self.output in (None, "-"):
+            raise UsageError("Only a file can be rotated. Name one with --output.")
+
+
+PER_STREAM = frozenset(item.name for item in fields(StreamSettings)) - {"device", "ray"}

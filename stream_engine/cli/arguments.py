@@ -11,12 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from stream_engine.errors import UsageError
-from stream_engine.settings import Settings
+from stream_engine.settings import Settings, parsed
 
 Command = Callable[..., None]
 
 Sources = Annotated[
-    list[str],
+    list[str] | None,
     typer.Argument(
         metavar="SOURCE",
         help="A camera index, URL, video, image, folder, pattern, Arrow or Parquet file, or - for an Arrow "
@@ -26,6 +26,7 @@ Sources = Annotated[
 MethodOptions = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set an option of the method.")
 ]
+Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML file of named streams.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 
 
@@ -51,7 +52,8 @@ def with_settings(
 ) -> Callable[[Command], Command]:
     """Give a command one option per setting, and pass them to it as `settings`.
 
-    Settings named in `without` get no option. `defaults` replace the declared ones.
+    Settings named in `without` get no option. `defaults` replace the declared ones. A command that takes
+    `given` instead gets only the values that were typed, and applies the defaults itself.
     """
 
     def decorate(command: Command) -> Command:
@@ -73,9 +75,9 @@ def with_settings(
                     raise UsageError("--ray and --no-ray contradict each other. Give one.")
                 given["ray"] = False
             values = {item.name: value for item in offered if (value := given.pop(item.name)) is not None}
-            command(settings=kind(**defaults | values), **given)
+            command(values if first.name == "given" else kind(**defaults | values), **given)
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+        first, *own = inspect.signature(command).parameters.values()
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*options[:2], *own, *options[2:])]
         call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         call.__annotations__ = {p.name: p.annotation for p in parameters}
@@ -85,23 +87,25 @@ def with_settings(
 
 
 def _parameter(item: Field[Any], default: Any) -> inspect.Parameter:
-    flag, parse = item.metadata["flag"] or f"--{item.name.replace('_', '-')}", item.metadata["parse"]
+    flags, parse = (
+        (item.metadata["flag"] or f"--{item.name.replace('_', '-')}").split(),
+        item.metadata["parse"],
+    )
 
     def parser(text: str) -> Any:
         try:
-            return parse(text)
-        except ValueError as error:
-            reason = (
-                error if isinstance(error, UsageError) else f"{text!r} is not {item.metadata['metavar']}."
-            )
-            raise typer.BadParameter(str(reason)) from error
+            return parsed(item, text)
+        except UsageError as error:
+            raise typer.BadParameter(str(error)) from error
 
     shown = "" if default in (None, MISSING) or isinstance(default, bool) else f" [default: {default}]"
-    annotation: Any = Annotated[bool | None, typer.Option(flag, help=item.metadata["help"])]
+    annotation: Any = Annotated[bool | None, typer.Option(*flags, help=item.metadata["help"])]
     if parse is not bool:
         option = typer.Option(
-            flag, help=item.metadata["help"] + shown, parser=parser, metavar=item.metadata["metavar"]
+            *flags, help=item.metadata["help"] + shown, parser=parser, metavar=item.metadata["metavar"]
         )
-        annotation = Annotated[str, option]
+        annotation = (
+            Annotated[list[str] | None, option] if item.metadata["repeats"] else Annotated[str, option]
+        )
     unset = inspect.Parameter.empty if default is MISSING else None
     return inspect.Parameter(item.name, inspect.Parameter.KEYWORD_ONLY, default=unset, annotation=annotation)

@@ -10,7 +10,9 @@ from stream_engine.settings import RunSettings
 _OFFERED = {"model", "method", "guard", "device", "ray", "seed", "max_frames", "metrics_port", "metrics_host"}
 
 
-@with_settings(RunSettings, without={item.name for item in fields(RunSettings)} - _OFFERED, model=MODEL)
+@with_settings(
+    RunSettings, without={item.name for item in fields(RunSettings)} - _OFFERED, model=MODEL, metrics_port=0
+)
 def demo(settings: RunSettings) -> None:
     """Stream real photographs through changing conditions, frozen beside adapted."""
     report(f"Loading {settings.model}; its weights are downloaded the first time.", "dim")

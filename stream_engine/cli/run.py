@@ -1,50 +1,27 @@
 """`stream-engine run`."""
 
 import sys
-from contextlib import nullcontext
-from itertools import chain
-from pathlib import Path
-from typing import Annotated
+from collections import deque
+from typing import Any
 
-import typer
-
-from stream_engine.cli.arguments import MethodOptions, Overwrite, Sources, named, pairs, with_settings
+from stream_engine.cli.arguments import Config, MethodOptions, Sources, with_settings
 from stream_engine.cli.terminal import console, report, results_only
 from stream_engine.settings import RunSettings
 
-Output = Annotated[
-    str,
-    typer.Option("--output", "-o", metavar="FILE", help="A .jsonl, .csv, .parquet or .arrow file, or -."),
-]
 
-
-@with_settings(RunSettings)
+@with_settings(RunSettings, model=None, output="-")
 def run(
-    settings: RunSettings,
-    sources: Sources,
-    options: MethodOptions = None,
-    output: Output = "-",
-    overwrite: Overwrite = False,
+    given: dict[str, Any], sources: Sources = None, options: MethodOptions = None, config: Config = None
 ) -> None:
     """Adapt a model on each source, and write one row per frame."""
+    from stream_engine.cli.jobs import job_from
     from stream_engine.cli.session import running
-    from stream_engine.output.writers import check_output, json_lines, open_output
-    from stream_engine.runtime.job import prepare
 
-    path = None if output == "-" else Path(output).expanduser()
-    if path is not None:
-        check_output(path, overwrite, inputs=[source for _, source in named(sources)])
     with results_only() as results:
-        with running(prepare(named(sources), settings, pairs(options))) as engine:
-            batches = engine.batches()
-            if (first := next(batches, None)) is None:  # nothing is created or replaced without a row to show
-                return
-            # On one terminal with the live table, rows must go through it so as to appear above it.
-            screen = sys.stderr if results.isatty() and console.is_terminal else results
-            with (
-                open_output(path, engine.format.schema) if path else nullcontext(json_lines(screen)) as write
-            ):
-                for batch in chain([first], batches):
-                    write(batch)
-        if path is not None:
-            report(f"Wrote {sum(stream.frames for stream in engine.stats.values()):,} rows to {path}.")
+        job = job_from(given, sources, options, config)
+        # On one terminal with the live table, rows must go through it so as to appear above it.
+        shared = results.isatty() and console.is_terminal
+        with running(job, screen=lambda: sys.stderr if shared else results) as engine:
+            deque(engine.batches(), maxlen=0)
+        if engine.sinks.file:
+            report(f"Wrote {engine.sinks.rows:,} rows to {job.settings.output}.")

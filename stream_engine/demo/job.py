@@ -1,7 +1,9 @@
 """The demo as a job: the same frames for the frozen model and for a learner."""
 
+from dataclasses import replace
+
 from stream_engine.demo import CONDITIONS, PHOTOS
-from stream_engine.runtime.job import Job, Stream, checked_method
+from stream_engine.runtime.job import Job, Request
 from stream_engine.runtime.model import feed_options, load_classifier
 from stream_engine.settings import RunSettings
 from stream_sources import Reading
@@ -13,10 +15,6 @@ from stream_sources.shifts.replay import Replay
 
 def demo_job(settings: RunSettings) -> Job:
     model = load_classifier(settings)
-    methods = {
-        "frozen": checked_method(model, "frozen", {}, guard=False),
-        "adapted": checked_method(model, settings.method, {}, settings.guard),
-    }
     feed = feed_options(model, False, settings, settings.max_frames)
     photos = open_dataset(PHOTOS, Columns(), Reading(feed.classes, lambda _: None))
     labels = {name: photos.domain(name).labels for name in CONDITIONS}
@@ -24,4 +22,6 @@ def demo_job(settings: RunSettings) -> Job:
         labels, domain_order="continual", label_order="shuffled", frames_per_domain=None, seed=settings.seed
     )
     source = Replay("photos", photos, order, feed.fit, settings.seed)
-    return Job({name: Stream(source, feed, method) for name, method in methods.items()}, model, settings)
+    settings = replace(settings, model=model.net)
+    plain = replace(settings, method="frozen", guard=False)
+    return Job([Request("frozen", source, plain), Request("adapted", source, settings)], settings, {})

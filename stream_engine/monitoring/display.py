@@ -1,19 +1,19 @@
-"""The table of streams that a terminal shows during a run, and every run ends with."""
+"""The table of streams that `run` shows and ends with, and that `ctl` prints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
-
-from stream_engine.monitoring.stats import StreamStats
 
 
 def percent(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.1%}"
 
 
-def streams_table(stats: Mapping[str, StreamStats], class_names: Sequence[str], *, final: bool) -> Table:
+def streams_table(streams: Iterable[Mapping[str, Any]], *, final: bool) -> Table:
+    """`streams` are as `status.stream_status` gives them."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("stream", overflow="fold")
     table.add_column("method")
@@ -21,17 +21,20 @@ def streams_table(stats: Mapping[str, StreamStats], class_names: Sequence[str], 
         table.add_column(heading, justify="right", no_wrap=True)
     if not final:
         table.add_column("latest", no_wrap=True, max_width=18)
-    for name, stream in stats.items():
+    for stream in streams:
+        notes = [*stream["modes"], *{stream["phase"]} - {"running", "ended"}]
         cells = [
-            name,
-            stream.method + (" (fallen back)" if stream.guard and stream.guard.fallen_back else ""),
-            f"{stream.frames:,}" + (f"/{stream.total:,}" if stream.total and not final else ""),
-            f"{stream.dropped.total():,}",
-            f"{stream.mean_rate if final or not stream.running else stream.rate:,.1f}",
-            f"{stream.updates:,}",
-            percent(stream.accuracy),
+            stream["name"],
+            stream["method"] + (f" ({', '.join(notes)})" if notes else ""),
+            f"{stream['frames']:,}" + (f"/{stream['total']:,}" if stream["total"] and not final else ""),
+            f"{sum(stream['dropped'].values()):,}",
+            f"{stream['mean_rate' if final or stream['phase'] == 'ended' else 'rate']:,.1f}",
+            f"{stream['updates']:,}",
+            percent(stream["accuracy"]),
         ]
         if not final:
-            cells.append("" if stream.last_class is None else class_names[stream.last_class])
+            cells.append(
+                stream["latest"]["instance"] or stream["latest"]["class_name"] if stream["latest"] else ""
+            )
         table.add_row(*map(Text, cells))  # as Text, so that no name is read as markup
     return table

@@ -1,95 +1,214 @@
-"""The `/metrics` endpoint. A scrape reads the supervisor's figures and never waits on an actor."""
+"""What `/metrics` says. A scrape reads the supervisor's figures and never waits on an actor."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from prometheus_client import CollectorRegistry, start_http_server
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client import generate_latest
+from prometheus_client.core import Metric, Sample
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from stream_engine.errors import UsageError
-from stream_engine.monitoring.stats import BUCKETS, WINDOW_FRAMES, StreamStats
+from stream_engine.monitoring.account import Account
+from stream_engine.monitoring.scores import ClassScores
+from stream_engine.monitoring.tallies import BUCKETS, WINDOW
 
 PREFIX = "stream_engine_"
-_RECENT = f"the last {WINDOW_FRAMES}"
+_RECENT = f"the last {WINDOW:,}"
+_BOUNDS = list(map(floatToGoString, BUCKETS))
 
-# A value of None leaves the series out: an unknown accuracy must not read as zero.
-_Reader = Callable[[StreamStats], float | None]
-_COUNTERS: dict[str, tuple[str, _Reader]] = {
-    "frames": ("Frames answered.", lambda s: s.frames),
-    "updates": ("Updates made to the model.", lambda s: s.updates),
-    "labelled_frames": ("Frames answered that had a label.", lambda s: s.score[1]),
-    "correct_frames": ("Frames whose answer was their label.", lambda s: s.score[0]),
-}
-_GAUGES: dict[str, tuple[str, _Reader]] = {
-    "running": ("1 until the stream ends or fails.", lambda s: s.running),
-    "guard_fallen_back": (
-        "1 while the frozen model answers.",
-        lambda s: s.guard.fallen_back if s.guard else None,
+
+@dataclass(frozen=True)
+class Shared:
+    """What the streams have in common. It is exported with each, so that every series has a stream."""
+
+    failing: Mapping[str, bool]
+    checkpointed_at: float | None
+    webhook_dropped: Mapping[str, int] | None
+
+
+@dataclass(frozen=True)
+class Family:
+    """`read` gives a value, or values by `label`. None leaves a series out: unknown must not read as zero."""
+
+    name: str
+    help: str
+    read: Callable[[Account, Shared], Any]
+    label: str | None = None
+
+
+def _gauge(name: str, help: str) -> Family:
+    return Family(name, help, lambda a, _: a.condition.gauges.get(name))
+
+
+def _by_class(name: str, help: str, read: Callable[[ClassScores], float | None]) -> Family:
+    def values(account: Account, _: Shared) -> dict[str, float | None]:
+        return {account.stream.model.class_names[c]: read(each) for c, each in account.scores.classes.items()}
+
+    return Family(name, help, values, "class")
+
+
+def _by_model(name: str, help: str, read: Callable[[Any], float | None]) -> Family:
+    def values(account: Account, _: Shared) -> dict[str, float | None]:
+        means = {"adapted": account.scores.adapted, "frozen": account.scores.frozen}
+        return {model: read(mean) for model, mean in means.items() if mean.totals[1]}
+
+    return Family(name, help, values, "model")
+
+
+FAMILIES = (
+    Family("frames_total", "Frames answered.", lambda a, _: a.frames),
+    Family("frames_dropped_total", "Frames read but not answered.", lambda a, _: a.dropped, "reason"),
+    Family(
+        "throughput_frames_per_second", "The rate of answers over about 10 s.", lambda a, _: a.rate.recent
     ),
-    "throughput_frames_per_second": ("Recent rate of answers.", lambda s: s.rate),
-    "confidence_ratio": (f"Mean confidence of {_RECENT} frames.", lambda s: s.recent_confidence),
-    "accuracy_ratio": ("Accuracy over all labelled frames.", lambda s: s.accuracy),
-    "window_accuracy_ratio": (f"Accuracy over {_RECENT} labelled frames.", lambda s: s.recent_accuracy),
-}
-_BREAKDOWNS: dict[str, tuple[str, str, Callable[[StreamStats], Mapping[Any, int]]]] = {
-    "frames_dropped": ("Frames read but not answered.", "reason", lambda s: s.dropped),
-    "guard_events": ("Times that the guard stepped in.", "kind", lambda s: s.guard.counts if s.guard else {}),
-    "guard_skipped_frames": (
-        "Frames answered but kept from the learner.",
+    Family(
+        "stage_seconds_total", "Time spent to decode, infer and learn.", lambda a, _: a.stage_seconds, "stage"
+    ),
+    Family("running", "1 until the stream ends or fails.", lambda a, _: a.running),
+    Family(
+        "up",
+        "1 while the stream is answering or has reached its end.",
+        lambda a, _: a.phase in ("running", "ended"),
+    ),
+    Family("last_frame_timestamp_seconds", "When a frame was last answered.", lambda a, _: a.answered_at),
+    Family("gap_seconds_total", "The length of the outages that have ended.", lambda a, _: a.gap_seconds),
+    Family(
+        "events_total",
+        "Shifts, gaps, restarts, rollbacks and shrunk batches.",
+        lambda a, _: a.event_counts,
+        "kind",
+    ),
+    Family("updates_total", "Updates made to the model.", lambda a, _: a.updates),
+    Family("learning", "0 while an operator has frozen the learner.", lambda a, _: a.condition.learning),
+    Family("in_shadow", "1 while adaptation runs in the shadow only.", lambda a, _: a.condition.in_shadow),
+    Family(
+        "guard_fallen_back",
+        "1 while the guard has the frozen model answer.",
+        lambda a, _: a.condition.fallen_back,
+    ),
+    Family("guard_events_total", "Times that the guard stepped in.", lambda a, _: a.guard_events, "kind"),
+    Family(
+        "guard_skipped_frames_total",
+        "Blank, repeated or non-finite frames: answered, but not learned from.",
+        lambda a, _: a.skipped,
         "reason",
-        lambda s: s.guard.skipped if s.guard else {},
     ),
-}
+    Family(
+        "confidence_ratio",
+        f"Mean confidence of {_RECENT} frames. It can rise while accuracy falls.",
+        lambda a, _: a.confidence.recent,
+    ),
+    _gauge("estimated_accuracy_ratio", "An estimate of the learner's recent accuracy, made without labels."),
+    _gauge("shift_score", "How far the frames are from those before them. A shift is reported at 1."),
+    Family(
+        "agreement_ratio",
+        f"How often both models gave one class, of {_RECENT} frames that both answered.",
+        lambda a, _: a.scores.agreement.recent,
+    ),
+    Family("accuracy_ratio", "Accuracy over all labelled frames.", lambda a, _: a.scores.accuracy.overall),
+    Family(
+        "window_accuracy_ratio",
+        f"Accuracy over {_RECENT} labelled frames.",
+        lambda a, _: a.scores.accuracy.recent,
+    ),
+    Family(
+        "labelled_frames_total",
+        "Frames answered that have a label.",
+        lambda a, _: a.scores.accuracy.totals[1],
+    ),
+    Family(
+        "correct_frames_total",
+        "Frames whose answer was their label.",
+        lambda a, _: a.scores.accuracy.totals[0],
+    ),
+    Family(
+        "compared_frames_total",
+        "Labelled frames that both models answered.",
+        lambda a, _: a.scores.frozen.totals[1],
+    ),
+    _by_model(
+        "compared_correct_frames_total", "Those that a model answered rightly.", lambda mean: mean.totals[0]
+    ),
+    _by_model(
+        "compared_accuracy_ratio", f"A model's accuracy over {_RECENT} of those.", lambda mean: mean.recent
+    ),
+    _by_class("flagged_frames_total", "Frames answered with a flagged class.", lambda each: each.answered),
+    _by_class(
+        "recall_ratio", f"The share found, of {_RECENT} frames labelled so.", lambda each: each.recall.recent
+    ),
+    _by_class(
+        "false_alarm_ratio",
+        f"The share answered with the class, of {_RECENT} frames labelled otherwise.",
+        lambda each: each.false_alarms.recent,
+    ),
+    _gauge("loss", "The recent loss of a learner of features."),
+    _gauge("effective_rank", "The dimensions that the embedding uses. It falls in a collapse."),
+    _gauge("memory_fill_ratio", "How full the replay memory is."),
+    _gauge("memory_redundancy_ratio", "How alike its nearest items are."),
+    _gauge("probe_accuracy_ratio", "k-NN accuracy of the embedding on the probe images."),
+    _gauge("gallery_images", "Images enrolled."),
+    Family(
+        "delivery_failing",
+        "1 while the output, state, webhook or frames take nothing.",
+        lambda _, s: s.failing,
+        "target",
+    ),
+    Family(
+        "checkpoint_timestamp_seconds",
+        "When a checkpoint was last written.",
+        lambda _, shared: shared.checkpointed_at,
+    ),
+    Family(
+        "webhook_dropped_rows_total",
+        "Rows that waited too long for the webhook.",
+        lambda a, shared: None if shared.webhook_dropped is None else shared.webhook_dropped.get(a.name, 0),
+    ),
+)
+LATENCY = Family(
+    "latency_seconds",
+    "A histogram by batch: from capture (live) or hand-over to the answer.",
+    lambda a, _: a.latency,
+)
 
 
-class StreamCollector(Collector):
-    def __init__(self, stats: Mapping[str, StreamStats]) -> None:
-        self._stats = stats
+class _Scrape(Collector):
+    def __init__(self, accounts: list[Account], shared: Shared) -> None:
+        self._accounts, self._shared = accounts, shared
 
     def collect(self) -> Iterator[Metric]:
-        return (family for family in self._families() if family.samples)
-
-    def _families(self) -> Iterator[Metric]:
-        for kind, table in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
-            for name, (help, read) in table.items():
-                family = kind(PREFIX + name, help, labels=["stream"])
-                for stream, stats in self._stats.items():
-                    if (value := read(stats)) is not None:
-                        family.add_metric([stream], value)
-                yield family
-        for name, (help, label, counts) in _BREAKDOWNS.items():
-            family = CounterMetricFamily(PREFIX + name, help, labels=["stream", label])
-            for stream, stats in self._stats.items():
-                for key, count in counts(stats).items():
-                    family.add_metric([stream, key], count)
-            yield family
-        latency = HistogramMetricFamily(
-            f"{PREFIX}latency_seconds", "Time that a batch spends in a stage.", labels=["stream", "stage"]
-        )
-        for stream, stats in self._stats.items():
-            for stage, seen in stats.latency.items():
-                buckets = list(zip(map(floatToGoString, BUCKETS), accumulate(seen.counts), strict=True))
-                latency.add_metric([stream, stage], buckets, seen.seconds)
+        for family in FAMILIES:
+            name = PREFIX + family.name
+            metric = Metric(
+                name.removesuffix("_total"), family.help, "counter" if name.endswith("_total") else "gauge"
+            )
+            metric.samples = [
+                Sample(name, labels, value) for labels, value in self._series(family) if value is not None
+            ]
+            if metric.samples:
+                yield metric
+        latency = Metric(name := PREFIX + LATENCY.name, LATENCY.help, "histogram")
+        for labels, seen in self._series(LATENCY):
+            counts = list(accumulate(seen.counts))
+            latency.samples += [
+                *(
+                    Sample(f"{name}_bucket", labels | {"le": le}, n)
+                    for le, n in zip(_BOUNDS, counts, strict=True)
+                ),
+                Sample(f"{name}_count", labels, counts[-1]),
+                Sample(f"{name}_sum", labels, seen.seconds),
+            ]
         yield latency
 
+    def _series(self, family: Family) -> Iterator[tuple[dict[str, str], Any]]:
+        for account in self._accounts:
+            value, labels = family.read(account, self._shared), {"stream": account.name}
+            if family.label is None:
+                yield labels, value
+            else:
+                yield from ((labels | {family.label: key}, each) for key, each in list(value.items()))
 
-@contextmanager
-def serve_metrics(stats: Mapping[str, StreamStats], host: str, port: int) -> Iterator[str]:
-    """Serve for the length of the block, and give the address. Port 0 takes any free one."""
-    registry = CollectorRegistry()
-    registry.register(StreamCollector(stats))
-    try:
-        server, _ = start_http_server(port, host, registry)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot serve metrics on {host}:{port}: {error.strerror}. Choose another."
-        ) from error
-    try:
-        yield f"http://{host}:{server.server_port}/metrics"
-    finally:
-        server.shutdown()
-        server.server_close()
+
+def exposition(accounts: list[Account], shared: Shared) -> bytes:
+    return generate_latest(_Scrape(accounts, shared))

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_engine.runtime.adapter import Answers
-from stream_engine.settings import RunSettings
-from stream_sources.feed import Batch
+from stream_engine.runtime.job import Job
+from stream_engine.runtime.messages import Answers
+from stream_sources.feed import Row
 from stream_sources.labels import UNLABELLED
 
 _ALWAYS = {
@@ -24,33 +24,31 @@ _ALWAYS = {
     "model_version": pa.int64(),
     "path": pa.string(),
 }
-_TOP_K = {"top_class_ids": pa.list_(pa.int32()), "top_probs": pa.list_(pa.float32())}
-_PROBS = {"probs": pa.list_(pa.float32())}
+_FLOATS = pa.list_(pa.float32())
 
 
-class RowFormat:
-    def __init__(self, class_names: Sequence[str], settings: RunSettings) -> None:
-        self._names = pa.array(class_names, pa.string())
-        self.schema = pa.schema(
-            _ALWAYS | (_TOP_K if settings.top_k else {}) | (_PROBS if settings.probs else {})
-        )
+def schema_of(job: Job) -> pa.Schema:
+    settings, columns = job.settings, dict(_ALWAYS)
+    if settings.gallery is not None or any(stream.plan.gallery for stream in job.streams.values()):
+        columns |= {"instance": pa.string(), "similarity": pa.float32()}
+    if settings.top_k:
+        columns |= {"top_class_ids": pa.list_(pa.int32()), "top_probs": _FLOATS}
+    return pa.schema(columns | {name: _FLOATS for name in ("probs", "embedding") if getattr(settings, name)})
 
-    def rows(self, stream: str, batch: Batch, answers: Answers) -> pa.RecordBatch:
-        frames, times, labels, paths = zip(*batch.rows, strict=True)
-        columns = {
-            name: _lists(array) if array.ndim == 2 else array for name, array in answers.columns.items()
-        }
-        columns |= {
-            "stream": [stream] * len(frames),
-            "frame": frames,
-            "time": times,
-            "class_name": self._names.take(answers.columns["class_id"]),
-            "label": [None if label == UNLABELLED else label for label in labels],
-            "model_version": [answers.version] * len(frames),
-            "path": paths,
-        }
-        columns.setdefault("smoothed_class_id", pa.nulls(len(frames), pa.int32()))
-        return pa.record_batch(columns, schema=self.schema)
+
+def record_batch(
+    schema: pa.Schema, stream: str, class_names: Sequence[str], rows: Sequence[Row], answers: Answers
+) -> pa.RecordBatch:
+    columns = {name: _lists(array) if array.ndim == 2 else array for name, array in answers.columns.items()}
+    columns |= {
+        "stream": [stream] * len(rows),
+        "frame": [row.frame for row in rows],
+        "time": [row.time for row in rows],
+        "class_name": [class_names[index] for index in answers.columns["class_id"].tolist()],
+        "label": [None if row.label == UNLABELLED else row.label for row in rows],
+        "path": [row.path for row in rows],
+    }
+    return pa.record_batch([columns.get(name, [None] * len(rows)) for name in schema.names], schema=schema)
 
 
 def _lists(array: NDArray[Any]) -> pa.Array:

@@ -1,48 +1,146 @@
 """Everything about a run that can be checked before anything starts."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from itertools import count
+from pathlib import Path
+from typing import Any
 
-from stream_adapters import find_method
+import torch
+
+from stream_adapters import AdapterError, find_method
+from stream_adapters.errors import nearest
 from stream_adapters.models.classifier import Classifier
+from stream_adapters.monitor import DEFAULT_SHADOW
 from stream_adapters.options import resolve
 from stream_adapters.registry import Method
 from stream_engine.errors import UsageError
-from stream_engine.runtime.model import feed_options, load_classifier
-from stream_engine.settings import RunSettings
-from stream_sources import Source, open_source, open_sources
+from stream_engine.examples import Examples, read_examples
+from stream_engine.output.webhook import check_address
+from stream_engine.runtime.messages import Plan
+from stream_engine.runtime.model import feed_options, load_classifier, weights_digest
+from stream_engine.settings import Location, RunSettings
+from stream_engine.state.checkpoint import Recipe, SourceKind
+from stream_sources import Source, SourceError, open_source, open_sources
 from stream_sources.feed import FeedOptions
 from stream_sources.readers.columns import Columns
+from stream_sources.region import Region
+
+MOST_FLAGGED = 20
+_MODEL_KEYS = ("model", "weights", "size", "mean", "std", "class_names", "threshold")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A source as the user gave it, with the settings and the method's options that hold for it."""
+
+    name: str | None
+    source: object
+    settings: RunSettings
+    options: Mapping[str, object] = field(default_factory=dict)
+    place: str | None = None
+    """Where a fleet file asks for it."""
 
 
 @dataclass(frozen=True)
 class Stream:
     source: Source
     feed: FeedOptions
-    method: Method
-
-
-@dataclass(frozen=True)
-class Job:
-    streams: Mapping[str, Stream]
-    model: Classifier
     settings: RunSettings
+    model: Classifier
+    plan: Plan
+    recipe: Recipe
+    flagged: Sequence[int]
+
+    @property
+    def kind(self) -> SourceKind:
+        return "fleeting" if not self.source.seekable else "watched" if self.source.endless else "replayable"
+
+    @property
+    def model_key(self) -> str:
+        """Streams with the same key can share one copy of the weights."""
+        return self.recipe.weights + self.model.card.to_json()
 
 
-def prepare(
+class Job:
+    """The streams to start with. `settings` and `options` also hold for streams that are added later."""
+
+    def __init__(
+        self, requests: Sequence[Request], settings: RunSettings, options: Mapping[str, object]
+    ) -> None:
+        if not requests:
+            raise UsageError("Give at least one source.")
+        if settings.webhook:
+            check_address(settings.webhook)
+        if (settings.webhook or settings.save_flagged) and not any(each.settings.flag for each in requests):
+            raise UsageError("Name the classes to post or save with --flag.")
+        self.settings, self.options = settings, options
+        self._models: dict[str, tuple[Classifier, str]] = {}
+        self._methods: dict[str, Method] = {}
+        self.streams = self.prepare(requests)
+
+    def prepare(self, requests: Sequence[Request]) -> dict[str, Stream]:
+        """Open the sources and the models. The cheapest checks come first."""
+        for request in requests:
+            with _at(request):
+                method = request.settings.method
+                resolve(find_method(method).options_type, request.options, "cifar10", method)
+        streams: dict[str, Stream] = {}
+        for name, (request, source) in _named_sources(requests).items():
+            with _at(request):
+                stream = self._stream(request, source)
+                for suffix, region in _regions(request.settings.region).items():
+                    if name + suffix in streams:
+                        raise UsageError(f"Two streams are named {name + suffix!r}. Give each its own name.")
+                    streams[name + suffix] = replace(stream, feed=replace(stream.feed, region=region))
+        return streams
+
+    def model(self, settings: RunSettings) -> tuple[Classifier, str]:
+        """The model, loaded once, and its digest."""
+        values = [getattr(settings, key) for key in _MODEL_KEYS]
+        key = repr([id(value) if isinstance(value, torch.nn.Module) else value for value in values])
+        if key not in self._models:
+            self._models[key] = (model := load_classifier(settings)), weights_digest(model)
+        return self._models[key]
+
+    def _stream(self, request: Request, source: Source) -> Stream:
+        settings, (model, digest) = request.settings, self.model(request.settings)
+        if (key := repr((id(model), settings.method, request.options, settings.guard))) not in self._methods:
+            self._methods[key] = checked_method(model, settings.method, request.options, settings.guard)
+        method = self._methods[key]
+        feed = replace(feed_options(model, source.video, settings, settings.max_frames), fps=settings.fps)
+        flagged = [class_id(name, model, feed) for name in _listed(settings.flag)]
+        if len(flagged) > MOST_FLAGGED:
+            raise UsageError(
+                f"At most {MOST_FLAGGED} classes can be flagged, since each has its own metrics."
+            )
+        if settings.embedding or settings.gallery is not None or settings.probe is not None:
+            method.learner(model, 0).embed(torch.zeros(1, 3, *feed.fit.size, dtype=torch.uint8))
+        watched = settings.metrics_port is not None
+        plan = Plan(
+            method,
+            settings.seed,
+            settings.top_k,
+            settings.probs,
+            settings.embedding,
+            shadow=DEFAULT_SHADOW if settings.shadow is None and watched else settings.shadow,
+            in_shadow=settings.answer_with == "frozen",
+            saved_classes=flagged if settings.save_flagged else (),
+            gallery=None if settings.gallery is None else _gallery(settings.gallery, feed),
+            unknown_below=settings.unknown_below,
+            probe=None if settings.probe is None else read_examples(settings.probe, feed.fit),
+        )
+        shown = settings.model if isinstance(settings.model, str) else type(settings.model).__name__
+        recipe = Recipe(shown, digest, method.name, method.guard, asdict(method.options))
+        return Stream(source, feed, settings, model, plan, recipe, flagged)
+
+
+def plain_job(
     given: Sequence[tuple[str | None, object]], settings: RunSettings, options: Mapping[str, object]
 ) -> Job:
-    """Open the sources, which may come with names, and the model. The cheapest checks come first."""
-    resolve(find_method(settings.method).options_type, options, "cifar10", settings.method)
-    sources = _named_sources(given, Columns(settings.image_column, settings.label_column))
-    model = load_classifier(settings)
-    method = checked_method(model, settings.method, options, settings.guard)
-    streams = {
-        name: Stream(source, feed_options(model, source.video, settings, settings.max_frames), method)
-        for name, source in sources.items()
-    }
-    return Job(streams, model, settings)
+    """A job whose sources, which may come with names, all have the same settings."""
+    return Job([Request(name, source, settings, options) for name, source in given], settings, options)
 
 
 def checked_method(model: Classifier, name: str, options: Mapping[str, object], guard: bool) -> Method:
@@ -52,16 +150,73 @@ def checked_method(model: Classifier, name: str, options: Mapping[str, object], 
     return method
 
 
-def _named_sources(given: Sequence[tuple[str | None, object]], columns: Columns) -> dict[str, Source]:
-    if not given:
-        raise UsageError("Give at least one source.")
-    sources: dict[str, Source] = {}
-    for name, item in given:
-        if name in sources:
-            raise UsageError(f"Two streams are named {name!r}. Give each its own name.")
-        if name is not None:
-            sources[name] = open_source(item, columns)
-    for source in open_sources([item for name, item in given if name is None], columns):
-        choices = (f"{source.name}-{number}" if number > 1 else source.name for number in count(1))
-        sources[next(name for name in choices if name not in sources)] = source
+def class_id(name: int | str, model: Classifier, feed: FeedOptions) -> int:
+    """A class by its name or, failing that, its number."""
+    found = None if isinstance(name, int) else feed.classes.find(name)
+    if found is None and (text := str(name).strip()).isdecimal() and int(text) < model.num_classes:
+        found = int(text)
+    if found is None:
+        raise UsageError(f"The model has no class {name!r}.{nearest(str(name), model.class_names)}")
+    return found
+
+
+def _gallery(given: Location, feed: FeedOptions) -> Examples:
+    """An empty folder makes a gallery to fill while running."""
+    if (folder := Path(given).expanduser()).is_dir() and not any(folder.glob("[!.]*")):
+        return Examples(torch.empty(0, 3, *feed.fit.size, dtype=torch.uint8), [], [], [])
+    return read_examples(given, feed.fit)
+
+
+@contextmanager
+def _at(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, AdapterError, SourceError) as error:
+        if request.place is None:
+            raise
+        raise UsageError(f"{request.place}: {error}") from error
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else [value] if isinstance(value, str | int) else list(value)
+
+
+def _regions(given: Any) -> dict[str, Region | None]:
+    """By what each adds to its stream's name."""
+    items = list(given.items()) if isinstance(given, Mapping) else _listed(given)
+    if not items:
+        return {"": None}
+    if all(isinstance(item, int | float) for item in items):
+        items = [items]
+    regions: dict[str, Region | None] = {}
+    for number, item in enumerate(items, 1):
+        name, box = (
+            item
+            if isinstance(given, Mapping)
+            else item.rpartition("=")[::2]
+            if isinstance(item, str)
+            else ("", item)
+        )
+        if (suffix := f"/{name or number}" if name or len(items) > 1 else "") in regions:
+            raise UsageError(f"Two regions are named {name!r}. Give each its own name.")
+        regions[suffix] = Region.parse(box)
+    return regions
+
+
+def _named_sources(requests: Sequence[Request]) -> dict[str, tuple[Request, Source]]:
+    def how(settings: RunSettings) -> dict[str, Any]:
+        columns = Columns(settings.image_column, settings.label_column)
+        return {"columns": columns, "watch": settings.watch, "labels": settings.labels}
+
+    sources: dict[str, tuple[Request, Source]] = {}
+    for request in requests:
+        if request.name in sources:
+            raise UsageError(f"Two streams are named {request.name!r}. Give each its own name.")
+        if request.name is not None:
+            with _at(request):
+                sources[request.name] = request, open_source(request.source, **how(request.settings))
+    if unnamed := [request for request in requests if request.name is None]:  # they have the same settings
+        for source in open_sources([request.source for request in unnamed], **how(unnamed[0].settings)):
+            choices = (f"{source.name}-{number}" if number > 1 else source.name for number in count(1))
+            sources[next(name for name in choices if name not in sources)] = unnamed[0], source
     return sources

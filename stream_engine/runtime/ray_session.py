@@ -4,15 +4,18 @@ Ray's defaults listen on every interface, probe a public address to learn the ma
 clouds' metadata services even with usage reports off. The private Ray does none of that.
 """
 
+import fcntl
 import logging
 import os
 import secrets
+import shutil
 import signal
 import socket
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -26,6 +29,7 @@ from stream_engine.errors import UsageError
 
 LOOPBACK = ("127.0.0.1", "localhost")
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+_IN_USE = "stream-engine.lock"
 _OBJECT_STORE_BYTES = 2 << 30
 _EXIT_SECONDS, _CONNECT_SECONDS = 3, 5
 
@@ -94,12 +98,7 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
 
 @contextmanager
 def _private() -> Iterator[None]:
-    # Socket paths below the folder may not pass 107 bytes, which a deep TMPDIR would break.
-    base = os.environ.get("RAY_TMPDIR") or ("/tmp" if len(tempfile.gettempdir()) > 20 else None)
-    with (
-        private_settings(),
-        tempfile.TemporaryDirectory(None, "ray-", base, ignore_cleanup_errors=True) as folder,
-    ):
+    with private_settings(), _scratch_folder() as folder:
         others = set(psutil.Process().children())
         started: set[psutil.Process] = set()
         try:
@@ -115,6 +114,24 @@ def _private() -> Iterator[None]:
             yield
         finally:
             _shut_down(started)
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[str]:
+    """For Ray's logs and sockets. One that a killed engine left is known by its lock being free."""
+    # Socket paths below the folder may not pass 107 bytes, which a deep TMPDIR would break.
+    base = os.environ.get("RAY_TMPDIR") or min(tempfile.gettempdir(), "/tmp", key=lambda path: len(path) > 20)
+    for lock in Path(base).glob(f"ray-*/{_IN_USE}"):
+        with suppress(OSError), lock.open() as file:  # in use, or another user's
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(lock.parent)
+    with (
+        tempfile.TemporaryDirectory(None, "ray-", base, ignore_cleanup_errors=True) as folder,
+        (new := Path(folder, "new")).open("w") as file,
+    ):
+        fcntl.flock(file, fcntl.LOCK_EX)
+        new.rename(new.with_name(_IN_USE))  # only now, so that it is never seen unlocked
+        yield folder
 
 
 def _shut_down(started: set[psutil.Process]) -> None:

@@ -1,62 +1,108 @@
 """Where sources are read and learners run. These workers are threads; `ray_workers` has the actors."""
 
-from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from stream_engine.runtime.adapter import AdapterHost, AdapterPlan, Answers, Learned
-from stream_engine.runtime.job import Job
-from stream_sources.feed import Batch
+from stream_engine.runtime.adapter import AdapterHost
+from stream_engine.runtime.job import Stream
+from stream_engine.runtime.messages import Condition
+from stream_sources.feed import Batch, FeedOptions
 from stream_sources.host import SourceHost
 
 Pixels = Any
-"""A handle to a batch's pixels. The supervisor passes it from `take` to `adapt` without looking inside."""
+"""A handle to a batch's pixels. The supervisor passes it from `take` to `infer` without looking inside."""
+
+_MOST_THREADS = 4096  # made as they are needed: one for each stream that is waiting for frames
 
 
-def source_host_plan(job: Job, streams: Iterable[str]) -> dict[str, Any]:
-    return {name: (job.streams[name].source, job.streams[name].feed) for name in streams}
+@dataclass(frozen=True)
+class Loss:
+    """An actor has died or hung, and its `streams` have a new one. It was working for `culprit`."""
+
+    role: Literal["source", "adapter"]
+    streams: list[str]
+    reason: str
+    culprit: str | None
+    had_started: bool
 
 
-def adapter_plan(job: Job, streams: Iterable[str]) -> AdapterPlan:
-    methods = {name: job.streams[name].method for name in streams}
-    return AdapterPlan(job.model, methods, job.settings.seed, job.settings.top_k, job.settings.probs)
+class Workers:
+    """Every call returns at once. An adapter's calls run in the order in which they were made."""
 
+    description: str
 
-class LocalSources:
-    def __init__(self, job: Job, streams: list[str]) -> None:
-        self._host = SourceHost(source_host_plan(job, streams))
-        self._threads = ThreadPoolExecutor(max(1, len(streams)), "take")
+    def __init__(self) -> None:
+        self._sources = SourceHost({})
+        self._readers = ThreadPoolExecutor(_MOST_THREADS, "take")
 
-    def take(self, stream: str, stop: bool) -> tuple[Future[Batch], Pixels]:
+    def open_source(self, name: str, stream: Stream, feed: FeedOptions) -> Future[None]:
+        return self._readers.submit(self._sources.add, name, stream.source, feed)
+
+    def take(self, name: str, stop: bool) -> tuple[Future[Batch], Pixels]:
         """The pixels come as a list that holds the array once the batch is done."""
         pixels = []
 
         def take() -> Batch:
-            batch, array = self._host.take(stream, stop)
+            batch, array = self._sources.take(name, stop)
             pixels.append(array)
             return batch
 
-        return self._threads.submit(take), pixels
+        return self._readers.submit(take), pixels
+
+    def open_adapter(
+        self, name: str, stream: Stream, data: bytes | None, version: int | None
+    ) -> Future[Condition]:
+        raise NotImplementedError
+
+    def call(self, name: str, method: str, *arguments: Any) -> Future[Any]:
+        """Call a method of the stream's `Adaptation`."""
+        raise NotImplementedError
+
+    def release(self, name: str) -> None:
+        """Free what a stream holds."""
+        self._readers.submit(self._sources.remove, name)
+
+    def losses(self) -> list[Loss]:
+        """Replace the actors that have died or hung since the last call."""
+        return []
+
+    def is_lost(self, call: Future[Any]) -> bool:
+        """Whether a finished call ended with its actor, which `losses` will report."""
+        return False
+
+    def isolate(self, name: str) -> None:
+        """From its next opening, read the stream in an actor of its own."""
+
+    def is_away(self, name: str) -> bool:
+        """Whether the stream is a guest of another adapter, and `open_adapter` would take it home."""
+        return False
 
     def close(self) -> None:
-        self._host.close()
-        self._threads.shutdown(cancel_futures=True)
+        self._sources.close()
+        self._readers.shutdown(cancel_futures=True)
 
 
-class LocalWorkers:
-    def __init__(self, job: Job) -> None:
-        self.adapter = AdapterHost(adapter_plan(job, job.streams), job.settings.device)
-        self.description = f"one process on {self.adapter.device}"
-        self._sources = LocalSources(job, list(job.streams))
-        self._thread = ThreadPoolExecutor(1, "adapt")
+class LocalWorkers(Workers):
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self._host, self._thread = AdapterHost(device), ThreadPoolExecutor(1, "adapt")
+        self.description = f"one process on {self._host.device}"
 
-    def take(self, stream: str, stop: bool) -> tuple[Future[Batch], Pixels]:
-        return self._sources.take(stream, stop)
+    def open_adapter(
+        self, name: str, stream: Stream, data: bytes | None, version: int | None
+    ) -> Future[Condition]:
+        return self._thread.submit(
+            self._host.open, name, stream.model_key, stream.model, stream.plan, data, version
+        )
 
-    def adapt(self, stream: str, pixels: Pixels) -> tuple[Future[Answers], Future[Learned]]:
-        answers = self._thread.submit(self.adapter.infer, stream, *pixels)
-        return answers, self._thread.submit(self.adapter.learn, stream)
+    def call(self, name: str, method: str, *arguments: Any) -> Future[Any]:
+        return self._thread.submit(self._host.call, name, method, *arguments)
+
+    def release(self, name: str) -> None:
+        super().release(name)
+        self._thread.submit(self._host.close, name)
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
-        self._sources.close()
+        super().close()

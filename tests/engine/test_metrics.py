@@ -56,9 +56,8 @@ def test_the_figures_are_those_of_the_rows(engine):
     assert samples["guard_fallen_back", name] == samples["guard_events_total", "collapse", name] == 0
     assert samples["guard_skipped_frames_total", "blank", name] == 0
     assert samples["frames_dropped_total", "behind", name] == 0
-    assert all(
-        samples["latency_seconds_count", stage, name] == 20 for stage in ("decode", "infer", "learn", "total")
-    )
+    assert samples["latency_seconds_count", name] == 20
+    assert all(samples["stage_seconds_total", stage, name] > 0 for stage in ("decode", "infer", "learn"))
 
 
 def test_accuracy_is_absent_without_labels(engine):

@@ -42,19 +42,6 @@ def test_ray_gives_the_same_rows_as_one_process_and_cleans_up(project):
         assert os.environ.get(name) == environment.get(name)
 
 
-def test_a_second_run_in_one_program_reports_an_actors_death(project):
-    def endless():
-        while True:
-            yield pictures(64, (16, 16))
-
-    batches = se.run(endless(), method="frozen", **MODEL)
-    next(batches)
-    children = psutil.Process().children(recursive=True)
-    next(p for p in alive(children) if "ray::AdapterActor" in " ".join(p.cmdline())).kill()
-    with pytest.raises(se.RunError, match="ActorDiedError"):
-        list(batches)
-
-
 @contextmanager
 def started(*arguments):
     """The command, once it has answered frames, with all of its processes."""

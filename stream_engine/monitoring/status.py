@@ -1,0 +1,66 @@
+"""A stream's account as plain values, for the terminal, the API and the live page."""
+
+import time
+from typing import Any
+
+from stream_engine.monitoring.account import Account
+
+HISTORY_SECONDS, HISTORY_POINTS = 2.0, 900
+
+
+def stream_status(account: Account) -> dict[str, Any]:
+    stream, condition, latest, scores = account.stream, account.condition, account.latest, account.scores
+    modes = {
+        "frozen": not condition.learning,
+        "in shadow": condition.in_shadow,
+        "fallen back": condition.fallen_back,
+    }
+    counts = [count for count in (stream.source.total, stream.feed.max_frames) if count is not None]
+    return {
+        "name": account.name,
+        "method": stream.plan.method.name,
+        "phase": account.phase,
+        "modes": [mode for mode, holds in modes.items() if holds],
+        "frames": account.frames,
+        "total": max(0, min(counts) - account.next_frame + account.frames) if counts else None,
+        "dropped": dict(account.dropped),
+        "rate": account.rate.recent,
+        "mean_rate": account.rate.overall,
+        "lag": account.lag,
+        "answered_at": account.answered_at,
+        "version": condition.version,
+        "updates": account.updates,
+        "accuracy": scores.accuracy.overall,
+        "compared": scores.frozen.totals[1],
+        "latest": latest and vars(latest),
+        "gauges": condition.gauges,
+        "flagged": [
+            {
+                "class_name": stream.model.class_names[class_id],
+                "frames": each.answered,
+                "recall": each.recall.recent,
+                "false_alarms": each.false_alarms.recent,
+            }
+            for class_id, each in scores.classes.items()
+        ],
+    } | _comparison(account)
+
+
+def extend_history(account: Account) -> None:
+    """Add a point to the chart of the last half hour. While no frames come, the chart has a hole."""
+    now = time.time()
+    if account.answered_at and now - account.answered_at < 2 * HISTORY_SECONDS:
+        account.history.append({"time": now} | _comparison(account))
+    while account.history and now - account.history[0]["time"] > HISTORY_SECONDS * HISTORY_POINTS:
+        account.history.popleft()
+
+
+def _comparison(account: Account) -> dict[str, float | None]:
+    scores, gauges = account.scores, account.condition.gauges
+    return {
+        "adapted": scores.adapted.recent,
+        "frozen": scores.frozen.recent,
+        "agreement": scores.agreement.recent,
+        "estimate": gauges.get("estimated_accuracy_ratio"),
+        "shift": gauges.get("shift_score"),
+    }

@@ -1,0 +1,223 @@
+"""One stream inside an adapter: its learner, and all that goes with it."""
+
+import time
+from collections import Counter
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stream_adapters import Guard, Output
+from stream_adapters.device import wait_for
+from stream_adapters.learner import Pending
+from stream_adapters.methods.frozen import Frozen
+from stream_adapters.models.classifier import Classifier
+from stream_adapters.monitor import Monitor
+from stream_adapters.options import Options
+from stream_engine.examples import Examples
+from stream_engine.runtime.messages import Answers, Condition, Cue, Learned, Plan
+from stream_engine.runtime.pictures import RecentFrames, encoded
+from stream_engine.runtime.recognition import Recognition
+from stream_engine.state.encoding import decode, encode
+
+REGROW_AFTER = 1000  # batches without running out of memory, after which twice the size is tried
+_GAUGE_SECONDS = 1.0
+
+Labels = list[int | str | None]
+
+
+class _Answered(NamedTuple):
+    images: Tensor
+    adapted: Output
+    frozen: Output | None
+    pending: Pending | None
+    labels: Labels | None
+
+
+class Adaptation:
+    """Calls come one at a time. For each batch `infer`, then `learn`, so that the answer need not wait."""
+
+    def __init__(self, model: Classifier, plan: Plan) -> None:
+        self._plan, self.learner = plan, plan.method.learner(model, plan.seed)
+        self._frozen = Frozen("frozen", model, Options())
+        self._monitor = None if plan.shadow is None else Monitor(model, plan.shadow)
+        self._recognition = Recognition(self.learner, plan)
+        self._recent = RecentFrames()
+        self.version, self.learning, self.in_shadow = 0, True, plan.in_shadow
+        self._limit: int | None = None
+        self._calm = 0
+        self._answered: _Answered | None = None
+        self._news, self._gauges, self._gauged_at = Learned(), dict[str, float](), -_GAUGE_SECONDS
+
+    def begin(self, data: bytes | None, version: int | None) -> Condition:
+        """Continue from a snapshot, if there is one, and under a new `version` if that is given."""
+        state = decode(data) if data else {}
+        if state:
+            self.learner.load_state_dict(state["learner"])
+            if self._monitor and state["monitor"]:
+                self._monitor.load_state_dict(state["monitor"])
+            self.version, self.learning = state["version"], state["learning"]
+            self._limit, self._calm = state["limit"], state["calm"]
+            if state["planned_in_shadow"] == self._plan.in_shadow:  # or the user has since chosen otherwise
+                self.in_shadow = state["in_shadow"]
+        self._recognition.begin(state)
+        self.version = self.version if version is None else version
+        return self.condition()
+
+    def snapshot(self) -> tuple[int, bytes]:
+        state = {
+            "learner": self.learner.state_dict(),
+            "monitor": self._monitor and self._monitor.state_dict(),
+            "version": self.version,
+            "learning": self.learning,
+            "in_shadow": self.in_shadow,
+            "planned_in_shadow": self._plan.in_shadow,
+            "limit": self._limit,
+            "calm": self._calm,
+        }
+        return self.version, encode(state | self._recognition.state_dict())
+
+    def condition(self) -> Condition:
+        if time.monotonic() - self._gauged_at >= _GAUGE_SECONDS:
+            self._gauges |= self.learner.gauges() | self._recognition.gauges()
+            self._gauged_at = time.monotonic()
+        fallen_back = self.learner.fallen_back if isinstance(self.learner, Guard) else None
+        return Condition(self.version, self.learning, self.in_shadow, fallen_back, dict(self._gauges))
+
+    def infer(self, pixels: NDArray[np.uint8], cue: Cue) -> Answers:
+        """A batch that does not fit the device's memory is answered, and learned from, in parts."""
+        started, parts, start = time.perf_counter(), [], 0
+        if cue.after_gap:
+            self.learner.gap()
+            if self._monitor:
+                self._monitor.gap()
+        while start < len(pixels):
+            self._follow_up()
+            span = slice(start, start + (self._limit or len(pixels)))
+            try:
+                parts.append(self._answer(pixels[span], cue.labels and cue.labels[span]))
+                start = span.stop
+            except torch.OutOfMemoryError:
+                if not self._shrink(len(pixels[span])):
+                    raise
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if not np.isfinite(columns["confidence"]).all():
+            raise FloatingPointError("the model's output is no longer finite; try a lower learning rate")
+        if self.learner.uses_labels:
+            self._recent.add(cue.frames, pixels)
+        saved = np.flatnonzero(np.isin(columns["class_id"], self._plan.saved_classes))
+        pictures = {cue.frames[row]: encoded(pixels[row], ".png") for row in saved}
+        preview = encoded(pixels[-1], ".jpg") if cue.wants_preview else None
+        adapted = columns.pop("adapted")
+        return Answers(columns, adapted, time.perf_counter() - started, pictures, preview)
+
+    def learn(self) -> Learned:
+        started = time.perf_counter()
+        self._follow_up()
+        if self._limit and (calm := self._calm + 1):
+            self._limit, self._calm = self._limit * (1 + calm // REGROW_AFTER), calm % REGROW_AFTER
+        wait_for(self.learner.source.device)  # or the update's time would be charged to the next answer
+        news, self._news = self._news, Learned()
+        return replace(news, condition=self.condition(), seconds=time.perf_counter() - started)
+
+    def switch(self, learning: bool | None, in_shadow: bool | None) -> None:
+        if learning and not self.learning:
+            self.learner.gap()
+        self.learning = self.learning if learning is None else learning
+        self.in_shadow = self.in_shadow if in_shadow is None else in_shadow
+
+    def revert(self, data: bytes | None) -> None:
+        """Go back to a snapshot's learner, or to a new one. The gallery stays, and the version moves on."""
+        if data is None:
+            self.learner.reset()
+        else:
+            self.learner.load_state_dict(decode(data)["learner"])
+        self.learner.gap()
+        self.version += 1
+
+    def boundary(self) -> None:
+        self.learner.boundary()
+
+    def teach(self, labels: dict[int, int | str]) -> int:
+        """Learn from those of the labelled frames that are still at hand, and return their number."""
+        frames, pixels = self._recent.take(labels if self.learning else ())
+        if frames:
+            self.version += self.learner.teach(
+                pixels.transpose(0, 3, 1, 2), [labels[frame] for frame in frames]
+            )
+        return len(frames)
+
+    def enrol(self, examples: Examples) -> int:
+        return self._recognition.enrol(examples)
+
+    def _answer(self, pixels: NDArray[np.uint8], labels: Labels | None) -> dict[str, NDArray[Any]]:
+        plan, images = self._plan, self.learner.accept(pixels.transpose(0, 3, 1, 2))
+        adapted, pending = (
+            self.learner.infer(images) if self.learning else (self.learner.predict(images), None)
+        )
+        frozen = (
+            adapted
+            if plan.method.kind is Frozen
+            else self._frozen.predict(images)
+            if self.in_shadow
+            else None
+        )
+        output = frozen if frozen and self.in_shadow else adapted
+        tensors = {
+            "adapted": adapted.classes,
+            "class_id": output.classes,
+            "confidence": output.probs.gather(1, output.classes[:, None])[:, 0],
+            "smoothed_class_id": output.smoothed,
+            "probs": output.probs if plan.probs else None,
+            "embedding": output.features if plan.embedding else None,
+        }
+        if plan.top_k:
+            top = output.probs.topk(min(plan.top_k, output.probs.shape[1]))
+            tensors |= {"top_class_ids": top.indices, "top_probs": top.values}
+        columns = {name: tensor.cpu().numpy() for name, tensor in tensors.items() if tensor is not None}
+        columns["model_version"] = np.full(len(pixels), 0 if self.in_shadow else self.version)
+        columns |= self._recognition.columns(adapted.features)
+        self._answered = _Answered(images, adapted, frozen, pending, labels)
+        return columns
+
+    def _follow_up(self) -> None:
+        """Watch, and learn from, the frames answered last. If memory runs out, they are passed over."""
+        if (answered := self._answered) is None:
+            return
+        self._answered, frozen = None, [-1] * len(answered.images)
+        try:
+            if self._monitor:
+                signals = self._monitor.observe(answered.images, answered.adapted, answered.frozen)
+                frozen, self._news.shifted = (
+                    signals.frozen_classes.tolist(),
+                    self._news.shifted or signals.shifted,
+                )
+                readings = {
+                    "shift_score": signals.shift_score,
+                    "estimated_accuracy_ratio": signals.accuracy_estimate,
+                }
+                self._gauges |= {name: value for name, value in readings.items() if value is not None}
+            if answered.pending:
+                self._update(answered.pending, answered.labels)
+        except torch.OutOfMemoryError:
+            self._shrink(len(frozen))
+        self._news.frozen += frozen
+
+    def _update(self, pending: Pending, labels: Labels | None) -> None:
+        learner, version, frames = self.learner, self.learner.version, self.learner.frames
+        skipped = Counter[Any](learner.skipped if isinstance(learner, Guard) else ())
+        learner.learn(pending, labels)
+        self.version += learner.version - version
+        if isinstance(learner, Guard):
+            self._news.guard_events += [event for event in learner.events if event.frame >= frames]
+            self._news.skipped += Counter[Any](learner.skipped) - skipped
+
+    def _shrink(self, failed: int) -> bool:
+        """Halve the frames in one pass, unless there was only one."""
+        if failed > 1:
+            self._limit = self._news.shrunk_to = (failed + 1) // 2
+            self._calm = 0
+        return failed > 1
