@@ -9,6 +9,7 @@ from typing import IO, Any, cast
 
 import cv2
 import numpy as np
+import PIL.ExifTags
 import PIL.Image
 import PIL.ImageOps
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ Stored = bytes | Path | Callable[[], Image]
 MAX_PIXELS = 100_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF", "AVIF", "JPEG2000")
 _CHANNEL_COUNTS = (3, 1, 4)
+_PNG_DEPTH_OFFSET = 24
 _NOT_AN_IMAGE = "it is empty, cut short or not an image"
 _TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels, which is the limit. Scale it down"
 
@@ -43,7 +45,7 @@ class Fleeting:
 def silence_decoders() -> None:
     """Their logs repeat what sources report themselves, and OpenCV's can show a URL with its password."""
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    warnings.simplefilter("ignore", PIL.Image.DecompressionBombWarning)
+    warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def decode(stored: Image | Stored) -> Image:
@@ -78,12 +80,53 @@ def _load_file(file: IO[bytes]) -> Samples:
         raise SourceError(_TOO_LARGE)
     file.seek(0)
     data = np.frombuffer(file.read(), np.uint8)
-    image = cv2.imdecode(data, cv2.IMREAD_COLOR_BGR | cv2.IMREAD_ANYDEPTH)
-    if image is None:
+    if header.has_transparency_data:
+        return from_pillow(_with_alpha(header, data))
+    return cv2.cvtColor(_decoded(data, cv2.IMREAD_COLOR_BGR | cv2.IMREAD_ANYDEPTH), cv2.COLOR_BGR2RGB)
+
+
+def _decoded(data: NDArray[np.uint8], flags: int) -> Samples:
+    if (image := cv2.imdecode(data, flags)) is None:
         raise SourceError(_NOT_AN_IMAGE)
     if image.dtype not in (np.uint8, np.uint16):
         raise SourceError(f"its samples are {image.dtype}; only 8 and 16 bits are read")
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+    return image
+
+
+def _with_alpha(header: PIL.Image.Image, data: NDArray[np.uint8]) -> PIL.Image.Image:
+    """Pillow does best, except with 16 bits and with a grey PNG's one transparent level."""
+    if header.format == "PNG":
+        depth = int(data[_PNG_DEPTH_OFFSET])
+    else:
+        depth = np.max(header.getexif().get(PIL.ExifTags.Base.BitsPerSample, 8))
+    keyed = header.format == "PNG" and header.mode in ("1", "L", "I;16")
+    if depth < 16 and not keyed:
+        return header
+    stored = _decoded(data, cv2.IMREAD_UNCHANGED)
+    if keyed:
+        top = np.iinfo(stored.dtype).max
+        level = min(top, header.info["transparency"] * top // (2**depth - 1))
+        stored = np.dstack([stored] * 3 + [np.where(stored == level, 0, top).astype(stored.dtype)])
+    image = PIL.Image.fromarray(as_rgb(cv2.cvtColor(stored, cv2.COLOR_BGRA2RGBA), channels_first=False))
+    image.info["exif"] = header.info.get("exif", b"")
+    return image
+
+
+def from_pillow(image: PIL.Image.Image) -> Samples:
+    """Upright, and on white where it is transparent."""
+    image = PIL.ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # converting these would clip them at 255
+        return as_rgb(np.asarray(image).clip(0, 65535).astype(np.uint16))
+    if image.mode != "F":
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    return as_rgb(np.asarray(image), channels_first=False)
+
+
+def _on_white(rgba: Samples) -> Image:
+    colour, alpha = rgba[..., :3], rgba[..., 3:]
+    visible = np.where(alpha > 0, colour, 0)
+    opacity = eight_bits(alpha, 12 if alpha.max() == 4095 else 8 * alpha.itemsize).astype(np.uint16)
+    return (255 - ((255 - eight_bits(visible, bits_of(visible))) * opacity + 127) // 255).astype(np.uint8)
 
 
 def bits_of(samples: Samples) -> int:
@@ -97,11 +140,11 @@ def eight_bits(samples: Samples, bits: int) -> Image:
     return samples if bits == 8 else np.right_shift(samples, bits - 8).astype(np.uint8)
 
 
-def as_rgb(array: NDArray[Any], channels_first: bool | None = None) -> Image:
-    """View a grey, RGB or RGBA array as [H, W, 3]. By default the shape tells where the channels are."""
+def as_rgb(array: NDArray[Any], channels_first: bool | None = None) -> Samples:
+    """A grey, RGB or RGBA array as [H, W, 3]. By default the shape tells where the channels are."""
     if array.ndim == 2:
         array, channels_first = array[..., None], False
-    if array.dtype == np.uint8 and array.ndim == 3 and array.size:
+    if array.dtype in (np.uint8, np.uint16) and array.ndim == 3 and array.size:
         if channels_first is None:
             ends = (array.shape[2], array.shape[0])
             channels_first = next(
@@ -109,9 +152,9 @@ def as_rgb(array: NDArray[Any], channels_first: bool | None = None) -> Image:
             )
         image = array.transpose(1, 2, 0) if channels_first else array
         if image.shape[2] in _CHANNEL_COUNTS:
-            return np.broadcast_to(image[..., :3], (*image.shape[:2], 3))
+            return _on_white(image) if image.shape[2] == 4 else np.broadcast_to(image, (*image.shape[:2], 3))
     raise SourceError(
-        f"An image must be uint8, from 0 to 255, of shape [H, W], [H, W, 3] or [3, H, W], "
+        f"An image must be uint8 or uint16, of shape [H, W], [H, W, 3] or [3, H, W], "
         f"not {array.dtype} of shape {list(array.shape)}."
     )
 

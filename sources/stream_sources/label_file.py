@@ -26,12 +26,12 @@ def attach_labels(source: Source, path: Path, column: str | None = None) -> None
         raise SourceError(f"{shown} cannot label {source.name}, whose frames are not known in advance.")
     if not (rows := read_table(path, (*FILE, *FRAME, *wanted))):
         raise SourceError(f"{shown} has no rows below its headings.")
-    label = _column(rows[0], wanted[:1] if wanted[0] in rows[0] else wanted, shown)
+    label = column_of(rows[0], wanted[:1] if wanted[0] in rows[0] else wanted, shown)
     by_file = isinstance(source, ImageFiles) and not (
         rows[0].keys() & FRAME and rows[0].keys().isdisjoint(FILE)
     )
-    key = _column(rows[0], FILE if by_file else FRAME, shown)
-    find = _Files(source).number if by_file and isinstance(source, ImageFiles) else _frame_number
+    key = column_of(rows[0], FILE if by_file else FRAME, shown)
+    find = _Files(source).number if by_file and isinstance(source, ImageFiles) else frame_number
     found: dict[int, TableRow] = {}
     absent = []
     for row in filter(lambda row: row[label], rows):
@@ -54,7 +54,7 @@ def attach_labels(source: Source, path: Path, column: str | None = None) -> None
     source.frame_labels = {number: row[label] for number, row in found.items()}
 
 
-def _column(row: TableRow, names: tuple[str, ...], shown: str) -> str:
+def column_of(row: TableRow, names: tuple[str, ...], shown: str) -> str:
     if len(found := [name for name in names if name in row]) != 1:
         raise SourceError(
             f"{shown} needs exactly one column headed {' or '.join(names)}. It has: {', '.join(row)}."
@@ -62,7 +62,7 @@ def _column(row: TableRow, names: tuple[str, ...], shown: str) -> str:
     return found[0]
 
 
-def _frame_number(text: str) -> int:
+def frame_number(text: str) -> int:
     """1.000 is refused: it is a thousand in some countries and one in others."""
     if not (number := re.fullmatch(r"(\d+)(?:[.,]00?)?", text)):
         raise SourceError(f"{text!r} is not a frame number. Write plain digits, counting from 0.")

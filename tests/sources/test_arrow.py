@@ -5,14 +5,13 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from media import pictures, png, read
+from media import pictures, png, read, save_table
 from stream_sources import SourceError, open_source
 from stream_sources.labels import Classes
 from stream_sources.readers.columns import Columns
@@ -33,15 +32,6 @@ COLUMNS = {
 }
 
 
-def save(table, path, container):
-    if container == "parquet":
-        pq.write_table(table, path, row_group_size=3)
-    else:
-        with (pa.ipc.new_file if container == "file" else pa.ipc.new_stream)(path, table.schema) as writer:
-            writer.write_table(table, max_chunksize=3)
-    return path
-
-
 def with_names(table, names):
     features = {"label": {"_type": "ClassLabel", "names": names}}
     return table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
@@ -51,7 +41,7 @@ def with_names(table, names):
 @pytest.mark.parametrize("column", COLUMNS)
 def test_every_column_form_in_every_container_gives_the_same_frames(tmp_path, container, column):
     table = pa.table({"note": ["x"] * 10, "photo": COLUMNS[column], "label": [0, 1] * 5})
-    found = read(save(table, tmp_path / "data.arrow", container))
+    found = read(save_table(table, tmp_path / "data.arrow", container))
     assert np.array_equal(found.images, IMAGES) and found.label == [0, 1] * 5
 
 
@@ -109,20 +99,22 @@ def test_paths_in_a_struct_stay_inside_the_data_folder(tmp_path):
         (tmp_path / name).write_bytes(ENCODED[0])
     cells = [{"bytes": None, "path": path} for path in ("in.png", "../out.png", str(tmp_path / "out.png"))]
     found = read(
-        save(pa.table({"image": pa.array(cells, COLUMNS["struct"].type)}), tmp_path / "data/d.pq", "parquet")
+        save_table(
+            pa.table({"image": pa.array(cells, COLUMNS["struct"].type)}), tmp_path / "data/d.pq", "parquet"
+        )
     )
     assert found.path == ["in.png"] and found.dropped("unreadable") == 2
 
 
 def test_a_stream_cut_short_gives_its_rows_and_then_an_error(tmp_path):
-    path = save(pa.table({"image": COLUMNS["hwc"]}), tmp_path / "cut.arrow", "stream")
+    path = save_table(pa.table({"image": COLUMNS["hwc"]}), tmp_path / "cut.arrow", "stream")
     path.write_bytes(path.read_bytes()[:-100])
     found = read(path)
     assert found.frame == list(range(9)) and "cut.arrow is cut short" in found.error
 
 
 def test_columns_are_chosen_or_the_doubt_is_named(tmp_path):
-    path = save(
+    path = save_table(
         pa.table({"left": ENCODED, "right": ENCODED[::-1], "n": range(10)}), tmp_path / "d.parquet", "parquet"
     )
     assert np.array_equal(read(path, columns=Columns("right")).images, IMAGES[::-1])
@@ -167,3 +159,33 @@ def test_python_labels():
 
 def test_float_images_are_refused_rather_than_guessed_at():
     assert "must be uint8" in read([IMAGES[0] / 255]).error
+
+
+@pytest.mark.parametrize("container", ["stream", "file"])
+def test_no_cut_of_an_ipc_file_or_stream_passes_for_its_end(tmp_path, container):
+    whole = save_table(pa.table({"image": COLUMNS["hwc"]}), tmp_path / "cut.arrow", container).read_bytes()
+    counts = set()
+    for length in range(8, len(whole), 8):  # every message ends at a multiple of eight
+        (tmp_path / "cut.arrow").write_bytes(whole[:length])
+        try:
+            found = read(tmp_path / "cut.arrow")
+        except SourceError as error:
+            assert "cut short" in str(error)
+            continue
+        assert "cut short" in found.error and np.array_equal(found.images, IMAGES[: len(found.frame)])
+        counts.add(len(found.frame))
+    assert counts == {0, 3, 6, 9, 10}
+
+
+def test_a_parquet_file_without_its_end_is_refused(tmp_path):
+    path = save_table(pa.table({"image": ENCODED}), tmp_path / "cut.parquet", "parquet")
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(SourceError, match="parquet is cut short"):
+        open_source(path)
+
+
+@pytest.mark.parametrize("column", COLUMNS)
+def test_chunked_and_sliced_tables(column):
+    whole = pa.table({"image": COLUMNS[column], "label": pa.array([0, None, -1, 1, 1] * 2)})
+    found = read(pa.concat_tables([whole.slice(1, 3), whole.slice(0, 0), whole.slice(4)]).slice(1, 7))
+    assert np.array_equal(found.images, IMAGES[2:9]) and found.label == [-1, 1, 1, 0, -1, -1, 1]

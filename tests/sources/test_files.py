@@ -1,34 +1,54 @@
-"""Images, folders, patterns and video files."""
+"""Folders and patterns, and mistakes in naming a source."""
 
-import io
 import os
+import unicodedata
 
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from media import pictures, png, read, write_video
+from media import fill, pictures, read, write_video
 from stream_sources import SourceError, open_source, open_sources
-from stream_sources.images import Fit, decode
-from support import DATA, needs_shared
-
-
-def fill(folder, names):
-    images = pictures(len(names))
-    for name, image in zip(names, images, strict=True):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(png(image))
-    return images
+from stream_sources.readers.listing import Names
 
 
 def test_a_folder_is_read_in_natural_order_whatever_its_names(tmp_path):
     folder = tmp_path / "day [1]"
     images = fill(folder, ["é 1.png", "f2.PNG", "f10.png", os.fsdecode(b"g\xff.png")][::-1])[::-1]
-    fill(folder, ["._f2.PNG", ".thumbnails/a.png", "Thumbs.db"])
+    fill(folder, ["._f2.PNG", ".thumbnails/a.png", "Thumbs.db", "__MACOSX/f2.PNG", "@eaDir/f2.PNG/THUMB.png"])
+    fill(folder, ["$RECYCLE.BIN/old.png", "desktop.ini", ".DS_Store"])
+    (folder / "loop").symlink_to(folder)
+    os.mkfifo(folder / "pipe.png")
     found = read(folder)
     assert [path.rpartition("/")[2] for path in found.path] == ["é 1.png", "f2.PNG", "f10.png", "g\\xff.png"]
     assert np.array_equal(found.images, images) and found.label == [-1] * 4 and not found.warnings
+
+
+def test_a_pattern_leaves_stray_files_out(tmp_path):
+    fill(tmp_path, ["a/1.png", "__MACOSX/a/1.png", "a/@eaDir/1.png/THUMB.png", "a/._1.png"])
+    assert read(f"{tmp_path}/**/*.png").path == [f"{tmp_path}/a/1.png"]
+
+
+@settings(max_examples=200, derandomize=True, database=None)
+@given(
+    st.lists(
+        st.lists(
+            st.tuples(st.text("aBé _", min_size=1, max_size=2), st.integers(0, 10**12)),
+            min_size=1,
+            max_size=3,
+        )
+    )
+)
+def test_names_sort_by_their_words_and_the_values_of_their_numbers(names):
+    def text(name):
+        return "".join(f"{word}{number:03}" for word, number in name)
+
+    def key(name):
+        return [(unicodedata.normalize("NFD", word).lower(), number) for word, number in name], text(name)
+
+    assert list(Names(map(text, names), sort=True)) == list(map(text, sorted(names, key=key)))
 
 
 def test_subfolders_are_labels_when_they_name_classes(tmp_path):
@@ -53,49 +73,6 @@ def test_a_damaged_image_is_skipped_counted_and_named(tmp_path):
     found = read(tmp_path)
     assert found.frame == [0, 3] and found.dropped("unreadable") == 2 and found.error is None
     assert "2.jpg" in found.warnings and "3.png" in found.warnings
-
-
-@pytest.mark.parametrize(("stored", "level"), [(4000, 250), (64000, 250)])
-def test_twelve_and_sixteen_bit_images_keep_their_brightness(stored, level):
-    data = cv2.imencode(".png", np.full((4, 4), stored, np.uint16))[1].tobytes()
-    assert (decode(data) == level).all()
-
-
-@needs_shared
-def test_every_png_type_and_exif_rotation_reads():
-    suite = read(DATA / "pngsuite")
-    assert len(suite.frame) == 161 and not suite.warnings
-    upright = read(DATA / "exif-orientation", size=(24, 36)).images.astype(float)
-    assert len(upright) == 9 and np.abs(upright - upright[1]).mean((1, 2, 3)).max() < 3
-
-
-@needs_shared
-def test_stills_are_prepared_as_torchvision_prepares_them():
-    from torchvision import transforms
-
-    file = DATA / "exif-orientation" / "Landscape_1.jpg"
-    expected = transforms.CenterCrop(224)(transforms.Resize(256)(Image.open(io.BytesIO(file.read_bytes()))))
-    assert np.abs(Fit((224, 224), 0.875)(decode(file)).astype(float) - np.asarray(expected)).mean() < 4
-
-
-def test_shrinking_does_not_alias_even_while_the_other_side_grows():
-    stripes = np.zeros((10, 999, 3), np.uint8)
-    stripes[:, ::2] = 255
-    assert np.abs(Fit((32, 32))(stripes).astype(int) - 128).max() < 8
-
-
-def test_video_is_rgb_whole_and_timed_by_position(tmp_path):
-    found = read(write_video(tmp_path / "clip.avi"), size=(12, 12))
-    assert found.frame == list(range(20)) and not found.warnings
-    np.testing.assert_allclose(found.time, np.arange(20) / 10)
-    np.testing.assert_allclose(found.images[:, 6, 8, 0], np.arange(20) * 10, atol=3)
-    np.testing.assert_allclose(found.images[5, 6, 0], (255, 0, 0), atol=25)
-
-
-def test_a_video_cut_short_is_reported(tmp_path):
-    path = write_video(tmp_path / "clip.avi", count=100)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    assert "cut short" in read(path).error
 
 
 @pytest.mark.parametrize(

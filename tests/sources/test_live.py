@@ -1,10 +1,15 @@
-"""Live sources, against real servers on loopback."""
+"""Live feeds, HTTP cameras and addresses."""
 
+import base64
+import re
+import string
 import threading
 import time
 from contextlib import contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from urllib.parse import quote, unquote, urlsplit
 
 import cv2
 import numpy as np
@@ -12,8 +17,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from media import free_port, host, needs, pictures, read, rtsp_camera, take_until, write_video
-from stream_sources import Frame, Source, open_source
+from media import feed, host, pictures, read, take_until, write_video
+from stream_sources import Frame, Source
+from stream_sources.feed import Position
+from stream_sources.images import Fleeting
+from stream_sources.live import MOST_READERS, LiveFeed
+from stream_sources.readers.diagnosis import diagnose
 from stream_sources.readers.urls import Address
 
 
@@ -46,21 +55,78 @@ def test_a_live_batch_does_not_wait_to_be_full():
         assert take_until(sources, lambda found: len(found.frame) == 3).frame == [0, 1, 2]
 
 
-@needs("mediamtx", "ffmpeg")
-def test_rtsp_joins_late_survives_an_outage_and_hides_its_password(tmp_path, capfd):
-    port = free_port()
-    url = f"rtsp://viewer:s3cret@127.0.0.1:{port}/line"
-    with host(url) as sources:
-        absent = take_until(sources, lambda found: "Unreachable" in found.warnings)
-        with rtsp_camera(tmp_path, port):
-            before = take_until(sources, lambda found: len(found.frame) >= 10)
-        lost = take_until(sources, lambda found: "was lost" in found.warnings)
-        with rtsp_camera(tmp_path, port):
-            after = take_until(sources, lambda found: "is back" in found.warnings and len(found.frame) >= 10)
-    assert not absent.frame and after.frame[0] > before.frame[-1] and before.images.std() > 30
-    assert abs(after.time[-1] - time.time()) < 60
-    said = [found.warnings for found in (absent, before, lost, after)]
-    assert "s3cret" not in str([said, open_source(url).name, capfd.readouterr(), after.path])
+class Scripted(Source):
+    """Each opening plays the next list. A number is a frame of that grey, text an outage, an event a wait."""
+
+    name, live = "scripted", True
+
+    def __init__(self, *openings, patience=None):
+        self.openings, self.patience = list(openings), patience
+
+    def frames(self, reading):
+        for step in self.openings.pop(0):
+            if isinstance(step, str):
+                reading.lost(step)
+            elif callable(step):
+                step()
+            else:
+                yield Frame(np.full((8, 8, 3), step, np.uint8), time.time())
+
+
+def test_no_batch_spans_a_gap_and_numbers_go_on_from_the_start():
+    found = read(Scripted([1, 2, "Gone.", "Gone.", partial(time.sleep, 0.02), 3, 4]), start=Position(50))
+    batches = [batch for batch in found.batches if batch.rows]
+    assert (
+        found.frame == [50, 51, 52, 53] and found.position.frame == 54 and found.warnings.count("Gone") == 1
+    )
+    assert [batch.rows[0].frame for batch in batches if batch.gap] == [52]
+
+
+def test_a_gap_is_reported_even_if_the_frame_after_it_is_dropped():
+    with host(
+        Scripted([(go := threading.Event()).wait, "Gone.", *range(20), (done := threading.Event()).set])
+    ) as sources:
+        sources.take("s")
+        go.set()
+        done.wait(30)
+        batch, _ = sources.take("s")
+    assert batch.gap >= 0.2 and batch.rows[0].frame == batch.dropped["behind"] == 16
+
+
+def test_a_read_that_never_returns_is_given_up_and_what_it_finds_later_is_discarded():
+    stuck = threading.Event()
+    source = Scripted([1, stuck.wait, 99], [2, stuck.set, partial(time.sleep, 0.05), 3], patience=0.2)
+    found = read(source)
+    assert found.images[:, 0, 0, 0].tolist() == [1, 2, 3] and "has sent nothing" in found.warnings
+    assert max(batch.gap or 0 for batch in found.batches) > 0.2
+
+
+def test_stuck_readers_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr("stream_sources.host.POLL_SECONDS", 0.01)
+    stuck = threading.Event()
+    with host(source := Scripted(*[[1, stuck.wait]] * 50, patience=0), batch_size=1) as sources:
+        found = take_until(sources, lambda found: len(found.batches) > 30)
+        assert len(source.openings) == 50 - MOST_READERS and not found.batches[-1].connected
+        stuck.set()
+        take_until(sources, lambda found: found.frame)
+
+
+def test_a_rate_limit_leaves_frames_unconverted_and_forgives_jitter(monkeypatch):
+    clock, fetched = SimpleNamespace(now=0.0), []
+    monkeypatch.setattr("stream_sources.live.time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def kept(rate, fps):
+        feed_ = LiveFeed(Scripted([]), feed(batch_size=500, fps=fps), None)
+        feed_._started, fetched[:] = True, []
+        for number, jitter in enumerate(np.random.default_rng(0).uniform(0, 0.4, 500)):
+            clock.now = 10 + (number + jitter) / rate
+            feed_.offer(Frame(Fleeting(lambda: fetched.append(1) or pictures(1)[0])), None)
+        feed_.stop()
+        batch, _ = feed_.take(0)
+        assert len(fetched) == len(batch.rows) == 500 - batch.dropped["rate_limit"]
+        return len(fetched)
+
+    assert kept(rate=25, fps=5) in (100, 101) and kept(rate=5, fps=5) == 500
 
 
 @contextmanager
@@ -105,3 +171,47 @@ def test_a_video_file_over_http_is_a_recording(tmp_path):
 @pytest.mark.parametrize("form", ["rtsp://admin:{}@cam:554/main", "rtsp://cam:554/main?user=a&password={}"])
 def test_no_password_is_ever_shown(form, password):
     assert Address.parse(form.format(password)).shown == "rtsp://cam:554/main"
+
+
+@settings(max_examples=300, derandomize=True, database=None)
+@given(password=st.text(string.punctuation + "a1é ", min_size=1, max_size=8))
+def test_a_password_reaches_the_camera_whether_it_is_raw_or_escaped(password):
+    for typed in (password, quote(password, safe="")):
+        address = Address.parse(f"rtsp://admin:{typed}@cam:554/main?channel=2")
+        sent = [urlsplit(meaning.escaped) for meaning in address.meanings]
+        assert password in [unquote(url.password) for url in sent] and address.shown == "rtsp://cam:554/main"
+        assert {(url.hostname, url.path, url.query) for url in sent} == {("cam", "/main", "channel=2")}
+
+
+class Snapshots(BaseHTTPRequestHandler):
+    """One picture a request at /still, text at /page, and a login of me:p@ss."""
+
+    def do_GET(self):
+        body = {"/still": cv2.imencode(".jpg", pictures(1)[0])[1].tobytes(), "/page": b"Hello"}.get(self.path)
+        known = self.headers["Authorization"] == "Basic " + base64.b64encode(b"me:p@ss").decode()
+        self.send_response(401 if not known else 200 if body else 404)
+        self.send_header("WWW-Authenticate", 'Basic realm="camera"')
+        self.end_headers()
+        self.wfile.write(body if known and body else b"")
+
+
+def test_a_snapshot_address_is_polled_and_that_is_no_outage():
+    with http_server(Snapshots) as address:
+        found = read(address.replace("//", "//me:p@ss@") + "/still", max_frames=3)
+    assert found.frame == [0, 1, 2] and not found.warnings
+
+
+def test_http_faults_are_told_apart():
+    with http_server(Snapshots) as address:
+        for form, verdict in [
+            ("http://{}/still", "Wrong password: .* wants a login"),
+            ("http://me:other@{}/still", "Wrong password: .* refuses"),
+            (
+                "http://me:p@ss@{}/absent?key=hidden",
+                "No such path: nothing is streamed at http://[^?@]* Check",
+            ),
+            ("http://me:p@ss@{}/page", "Undecodable"),
+            ("https://{}/still", "Unreachable: .* does not speak https"),
+            ("rtsp://{}/still", "Unreachable: .* does not speak rtsp"),
+        ]:
+            assert re.match(verdict, diagnose(Address.parse(form.format(address.removeprefix("http://"))), 5))

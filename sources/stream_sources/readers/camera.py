@@ -1,5 +1,6 @@
 """Live cameras: local devices, and RTSP or HTTP streams."""
 
+import math
 import random
 import sys
 import time
@@ -70,20 +71,25 @@ class Camera(Source):
 
     def _connection(self, target: str | int, reading: Reading) -> Generator[Frame, None, bool]:
         """The frames of one connection. Returns whether the camera worked at all."""
-        count = 0
+        count, waited, too_long = 0, 0.0, 0.95 * self._timeout
         with capture(target, self._timeout, self._threads) as opened:
             pixels = opened.get(cv2.CAP_PROP_FRAME_WIDTH) * opened.get(cv2.CAP_PROP_FRAME_HEIGHT)
             if pixels > _PIXELS_FOR_ONE_THREAD and self._threads == 1 and isinstance(self._target, Address):
                 self._threads = 4
                 return True
-            while True:
+            backlog, position = self._shown.startswith("rtsp"), -math.inf
+            while not reading.stopped.is_set():
                 asked, found = time.monotonic(), opened.grab()
                 # When a read times out, the decoder hands over what it still held, as if it were new.
-                if (stalled := time.monotonic() - asked >= 0.95 * self._timeout) or not found:
+                if (waited := time.monotonic() - asked) >= too_long or not found:
                     break
+                if backlog:  # frames that piled up while connecting are seconds old, and come without a wait
+                    before, position = position, opened.get(cv2.CAP_PROP_POS_MSEC) / 1000
+                    if backlog := waited < (position - before) / 2:
+                        continue
                 count += 1
                 yield Frame(grabbed(opened), time=time.time())
-            if count and stalled:
+            if count and waited >= too_long:
                 reading.lost(f"The camera has sent nothing for {self._timeout:g} s.")
             elif count > (1 if self._shown.startswith("http") else 0):  # a snapshot is one picture a request
                 reading.lost("The camera was lost.")

@@ -28,6 +28,8 @@ def capture(
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     # Otherwise OpenCV opens one network stream at a time, and a silent camera holds up the rest.
     os.environ.setdefault("OPENCV_FFMPEG_IS_THREAD_SAFE", "1")
+    # TCP is OpenCV's own choice. Measuring the frame rate would add seconds to each connection.
+    os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", "rtsp_flags;prefer_tcp|fpsprobesize;0")
     with ExitStack() as stack:
         if isinstance(target, int) or target.startswith("/dev/v"):
             opened = cv2.VideoCapture(target)

@@ -121,7 +121,7 @@ def _choose(schema: pa.Schema, role: str, chosen: str | None, fits: Callable[[pa
 
 def _holds_images(kind: pa.DataType) -> bool:
     if isinstance(kind, pa.FixedShapeTensorType):
-        return bool(kind.value_type == pa.uint8())
+        return kind.value_type in (pa.uint8(), pa.uint16())
     if pa.types.is_struct(kind):
         return "bytes" in kind.names
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)

@@ -20,7 +20,7 @@ def is_cut_short(path: Path) -> bool:
         offset = 0
         while offset < size and (length := _length_at(file, offset)):
             offset += length
-        return offset > size
+        return offset > size or 0 < size - offset < 8 <= offset  # or within the next part's heading
 
 
 def _length_at(file: IO[bytes], offset: int) -> int:
@@ -28,7 +28,7 @@ def _length_at(file: IO[bytes], offset: int) -> int:
     file.seek(offset)
     head = file.read(16)
     if head.startswith(b"RIFF"):
-        return 8 + int.from_bytes(head[4:8], "little")
+        return 0 if head[4:8] == b"\xff" * 4 else 8 + int.from_bytes(head[4:8], "little")
     if head[4:8] not in _MP4_BOXES:
         return 0
     return length if (length := int.from_bytes(head[:4])) != 1 else int.from_bytes(head[8:])

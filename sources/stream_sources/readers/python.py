@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import PIL.Image
 import pyarrow as pa
 
 from stream_sources.errors import SourceError
-from stream_sources.images import as_rgb
+from stream_sources.images import as_rgb, from_pillow
 from stream_sources.readers.columns import Columns, Layout, labelled
 from stream_sources.readers.listing import printable
 from stream_sources.source import Frame, Reading, Source
@@ -58,7 +59,9 @@ def _frames(item: Any, label: Any = None) -> Iterator[Frame]:
         yield labelled(Frame(item), label)
     elif isinstance(item, str | os.PathLike):
         yield labelled(Frame(Path(item), path=printable(item)), label)
-    elif (array := np.asarray(item.convert("RGB") if hasattr(item, "convert") else item)).ndim != 4:
+    elif isinstance(item, PIL.Image.Image):
+        yield labelled(Frame(from_pillow(item)), label)
+    elif (array := np.asarray(item)).ndim != 4:
         yield labelled(Frame(as_rgb(array)), label)
     else:
         labels = [None] * len(array) if label is None else label
