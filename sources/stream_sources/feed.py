@@ -47,6 +47,8 @@ class Row(NamedTuple):
     path: str | None
     label_name: str | None = None
     """The label as the source gave it in words, whether or not it is one of the model's classes."""
+    size: tuple[int, int] = (0, 0)
+    """The width and height of the picture as it came."""
 
 
 @dataclass

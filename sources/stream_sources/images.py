@@ -129,6 +129,10 @@ def _on_white(rgba: Samples) -> Image:
     return (255 - ((255 - eight_bits(visible, bits_of(visible))) * opacity + 127) // 255).astype(np.uint8)
 
 
+def size_of(samples: Samples) -> tuple[int, int]:
+    return samples.shape[1], samples.shape[0]
+
+
 def bits_of(samples: Samples) -> int:
     """Sensors store 12 bits in 16, whose top byte alone is black. Multiples of 257 are 8 bits stretched."""
     if samples.dtype == np.uint8:

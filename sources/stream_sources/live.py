@@ -8,11 +8,12 @@ from functools import partial
 
 from stream_sources.errors import OutsidePicture, SourceError
 from stream_sources.feed import Batch, Feed, FeedOptions, Position, Row, unfit
-from stream_sources.images import Image, bits_of, eight_bits, load
+from stream_sources.images import Image, bits_of, eight_bits, load, size_of
 from stream_sources.labels import Classes
 from stream_sources.source import Frame, Reading, Source
 
 LIVE_WAIT_SECONDS = 0.1
+RETRYING = " Trying until it answers."
 MOST_READERS = 4
 """A thread that is stuck in a driver cannot be ended, so only this many are ever spent on one source."""
 
@@ -90,7 +91,7 @@ class Connection:
 
     def _lost(self, stopped: threading.Event, reason: str) -> None:
         with self._lock:
-            if not stopped.is_set() and (problem := f"{reason} Trying until it answers.") != self._problem:
+            if not stopped.is_set() and (problem := reason + RETRYING) != self._problem:
                 self._problem, self.connected = problem, False
                 self._warn(problem)
 
@@ -176,7 +177,7 @@ class LiveFeed(Feed):
         if (bits := bits_of(samples)) > 8 and fitted.any():  # one sensor: its depth can only prove greater
             self._bits = bits = max(self._bits, bits)
         gap, self._gap, self._skipping, self._ever_fitted = self._gap, 0.0, False, True
-        return _Kept(row, eight_bits(fitted, bits), gap or None, now)
+        return _Kept(row._replace(size=size_of(samples)), eight_bits(fitted, bits), gap or None, now)
 
     def _next(self, timeout: float) -> tuple[Batch, list[Image]]:
         self._started = True

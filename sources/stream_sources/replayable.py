@@ -7,20 +7,27 @@ import threading
 import time
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from stream_sources.errors import OutsidePicture, SourceError
 from stream_sources.feed import Batch, Feed, FeedOptions, Position, Row, unfit
-from stream_sources.images import Fleeting, Image, Samples, Stored, bits_of, eight_bits, load
+from stream_sources.images import Fleeting, Image, Samples, Stored, bits_of, eight_bits, load, size_of
 from stream_sources.source import Frame, Reading, Source
 
 FRAMES_TO_SETTLE_DEPTH = 8
 _FRAMES_PER_DECODE_TASK = 8
 _TIMESTAMP_ROUNDING = 0.001
 
-Decoded = tuple[Samples, int] | SourceError
-"""An image of the model's size with its bit depth, or why there is none."""
+
+class _Fitted(NamedTuple):
+    samples: Samples
+    bits: int
+    original_size: tuple[int, int]
+
+
+Decoded = _Fitted | SourceError
 
 
 @dataclass
@@ -113,10 +120,10 @@ class ReplayableFeed(Feed):
         return before != after
 
     def _decode(self, image: Decoded | Image | Stored) -> Decoded:
-        if isinstance(image, tuple | SourceError):
+        if isinstance(image, Decoded):
             return image
         try:
-            return self._fitted(samples := load(image)), bits_of(samples)
+            return _Fitted(self._fitted(samples := load(image)), bits_of(samples), size_of(samples))
         except SourceError as error:
             return error
 
@@ -132,8 +139,10 @@ class ReplayableFeed(Feed):
                 batch.dropped["unreadable"] += 1
                 batch.warnings.append(f"Skipped {unfit(row, result)}")
             else:
-                batch.rows.append(row)
-                images.append(eight_bits(result[0], self._steady_depth(row, *result)))
+                batch.rows.append(row._replace(size=result.original_size))
+                images.append(
+                    eight_bits(result.samples, self._steady_depth(row, result.samples, result.bits))
+                )
         if group.left_out:
             batch.dropped["rate_limit"] = group.left_out
         memory = [group.cursor or self._source.cursor(group.last), self._time, self._deep_frames]

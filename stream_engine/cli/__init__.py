@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from stream_engine.cli import bench, ctl, demo, export, methods, run, search
+from stream_engine.cli import bench, check, ctl, demo, export, methods, run, search
 from stream_engine.cli.terminal import report
 from stream_engine.errors import RunError, UsageError
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (demo.demo, run.run, bench.bench, methods.methods, export.export, search.search):
+for command in (demo.demo, run.run, check.check, bench.bench, methods.methods, export.export, search.search):
     app.command()(command)
 app.add_typer(ctl.ctl, name="ctl")
 

@@ -184,11 +184,11 @@ def test_a_password_reaches_the_camera_whether_it_is_raw_or_escaped(password):
 
 
 class Snapshots(BaseHTTPRequestHandler):
-    """One picture a request at /still, text at /page, and a login of me:p@ss."""
+    """One picture a request at /still, text at /page, and a login of me:p@s:s."""
 
     def do_GET(self):
         body = {"/still": cv2.imencode(".jpg", pictures(1)[0])[1].tobytes(), "/page": b"Hello"}.get(self.path)
-        known = self.headers["Authorization"] == "Basic " + base64.b64encode(b"me:p@ss").decode()
+        known = self.headers["Authorization"] == "Basic " + base64.b64encode(b"me:p@s:s").decode()
         self.send_response(401 if not known else 200 if body else 404)
         self.send_header("WWW-Authenticate", 'Basic realm="camera"')
         self.end_headers()
@@ -197,7 +197,7 @@ class Snapshots(BaseHTTPRequestHandler):
 
 def test_a_snapshot_address_is_polled_and_that_is_no_outage():
     with http_server(Snapshots) as address:
-        found = read(address.replace("//", "//me:p@ss@") + "/still", max_frames=3)
+        found = read(address.replace("//", "//me:p@s:s@") + "/still", max_frames=3)
     assert found.frame == [0, 1, 2] and not found.warnings
 
 
@@ -207,10 +207,10 @@ def test_http_faults_are_told_apart():
             ("http://{}/still", "Wrong password: .* wants a login"),
             ("http://me:other@{}/still", "Wrong password: .* refuses"),
             (
-                "http://me:p@ss@{}/absent?key=hidden",
+                "http://me:p@s:s@{}/absent?key=hidden",
                 "No such path: nothing is streamed at http://[^?@]* Check",
             ),
-            ("http://me:p@ss@{}/page", "Undecodable"),
+            ("http://me:p@s:s@{}/page", "Undecodable"),
             ("https://{}/still", "Unreachable: .* does not speak https"),
             ("rtsp://{}/still", "Unreachable: .* does not speak rtsp"),
         ]:

@@ -21,7 +21,8 @@ from stream_sources.readers.diagnosis import diagnose
 from stream_sources.readers.urls import Address
 
 pytestmark = needs("mediamtx", "ffmpeg")
-USERS = {"viewer": "s3cret", "marks": "s3cret@#/?%:&+ =;", "percent": "s3cret%41"}
+# The server cannot take a colon in a password; the HTTP camera's has one.
+USERS = {"viewer": "s3cret", "marks": "s3cret@#/?%&+ =;", "percent": "s3cret%41"}
 
 
 @pytest.fixture(scope="module")
