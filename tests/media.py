@@ -139,6 +139,14 @@ def process(*command, **options):
             started.kill()
 
 
+def certificate(folder):
+    """A self-signed certificate for 127.0.0.1, and its key."""
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out ca"
+    names = "-subj /CN=127.0.0.1 -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *request.split(), *names.split()], cwd=folder, check=True, capture_output=True)
+    return folder / "ca", folder / "key"
+
+
 def ffmpeg(*arguments):
     subprocess.run(
         ["ffmpeg", "-v", "error", "-y", *map(str, arguments)], check=True, stdin=subprocess.DEVNULL

@@ -126,7 +126,8 @@ def _on_white(rgba: Samples) -> Image:
     colour, alpha = rgba[..., :3], rgba[..., 3:]
     visible = np.where(alpha > 0, colour, 0)
     opacity = eight_bits(alpha, 12 if alpha.max() == 4095 else 8 * alpha.itemsize).astype(np.uint16)
-    return (255 - ((255 - eight_bits(visible, bits_of(visible))) * opacity + 127) // 255).astype(np.uint8)
+    ink = (255 - eight_bits(visible, bits_of(visible))) * opacity
+    return cast(Image, (255 - (ink + 127) // 255).astype(np.uint8))
 
 
 def size_of(samples: Samples) -> tuple[int, int]:

@@ -27,11 +27,10 @@ def attach_labels(source: Source, path: Path, column: str | None = None) -> None
     if not (rows := read_table(path, (*FILE, *FRAME, *wanted))):
         raise SourceError(f"{shown} has no rows below its headings.")
     label = column_of(rows[0], wanted[:1] if wanted[0] in rows[0] else wanted, shown)
-    by_file = isinstance(source, ImageFiles) and not (
-        rows[0].keys() & FRAME and rows[0].keys().isdisjoint(FILE)
-    )
-    key = column_of(rows[0], FILE if by_file else FRAME, shown)
-    find = _Files(source).number if by_file and isinstance(source, ImageFiles) else frame_number
+    if isinstance(source, ImageFiles) and (rows[0].keys() & FILE or rows[0].keys().isdisjoint(FRAME)):
+        key, find = column_of(rows[0], FILE, shown), _Files(source).number
+    else:
+        key, find = column_of(rows[0], FRAME, shown), frame_number
     found: dict[int, TableRow] = {}
     absent = []
     for row in filter(lambda row: row[label], rows):
@@ -46,6 +45,12 @@ def attach_labels(source: Source, path: Path, column: str | None = None) -> None
                 f"{shown} labels {row[key]!r} as {other[label]!r} on line {other.line} and as "
                 f"{row[label]!r} on line {row.line}. Keep one."
             )
+    if not (found or absent):
+        raise SourceError(f"The column {label!r} of {shown} is empty.")
+    if source.total is not None and (last := max(found, default=0)) >= source.total:
+        source.remarks = (
+            f"{shown} labels frame {last:,}, but {source.name} has frames 0 to {source.total - 1:,}.",
+        )
     if absent:
         example = f"such as {absent[0][key]!r} on line {absent[0].line}"
         if not found:

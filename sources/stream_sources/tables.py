@@ -42,6 +42,10 @@ def parse_table(data: bytes, known: Collection[str], shown: str) -> list[TableRo
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SourceError(f"{shown}, line {line}, is not UTF-8. Save it as CSV UTF-8.") from error
+    if "\0" in text:
+        raise SourceError(
+            f"{shown} holds NUL characters, so it is damaged or not text. Save it as CSV UTF-8."
+        )
     lines = list(io.StringIO(text, newline=None))
     found = [
         (len(set(known).intersection(_headings(line, separator))), number, separator)

@@ -2,14 +2,13 @@
 
 import base64
 import pickle
-import subprocess
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import flight
 
-from media import free_port, needs, pictures, png, read
+from media import certificate, free_port, needs, pictures, png, read
 from stream_sources import SourceError, open_source
 
 IMAGES = pictures(10)
@@ -95,12 +94,7 @@ def test_mistakes_are_named(url):
 
 @needs("openssl")
 def test_tls_and_logins(tmp_path):
-    request = (
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out ca -subj /CN=test"
-    )
-    command = ["openssl", *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-    pair = [(tmp_path / name).read_bytes() for name in ("ca", "key")]
+    pair = [file.read_bytes() for file in certificate(tmp_path)]
     options = {"auth_handler": Handshake(), "tls_certificates": [pair], "middleware": {"login": Login()}}
     with Server("grpc+tls://127.0.0.1:0", **options) as server:
         place = f"127.0.0.1:{server.port}/line/parts"

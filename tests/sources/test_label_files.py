@@ -57,6 +57,7 @@ def test_a_video_is_labelled_by_frame_in_a_chosen_column(labelled, tmp_path):
 def test_rows_for_absent_files_are_pointed_out(labelled):
     found = labelled(CLEAN + "other/2.png,cat\n")
     assert found.label[2] == 1 and "'other/2.png' on line 5" in found.warnings
+    assert "has frames 0 to 4" in labelled("frame,label\n1,cat\n5,dog\n").warnings
 
 
 @pytest.mark.parametrize(
@@ -72,6 +73,8 @@ def test_rows_for_absent_files_are_pointed_out(labelled):
         ("1.png,cat\n", "no line of headings"),
         ("", "no line of headings"),
         ("file,label\n", "no rows"),
+        ("file,label\n1.png,\n", "is empty"),
+        (CLEAN.encode("utf-16-le").replace(b"\xe9", b"e"), "NUL characters"),
         ("file,label,Label\n1.png,cat,dog\n", "two columns headed 'label'"),
         ("file,class,category\n1.png,cat,dog\n", "exactly one column"),
         ("file,label\n9.png,cat\n", "None of the files"),

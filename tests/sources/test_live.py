@@ -2,6 +2,7 @@
 
 import base64
 import re
+import ssl
 import string
 import threading
 import time
@@ -17,7 +18,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from media import feed, host, pictures, read, take_until, write_video
+from media import certificate, feed, host, needs, pictures, read, take_until, write_video
 from stream_sources import Frame, Source
 from stream_sources.feed import Position
 from stream_sources.images import Fleeting
@@ -130,8 +131,11 @@ def test_a_rate_limit_leaves_frames_unconverted_and_forgives_jitter(monkeypatch)
 
 
 @contextmanager
-def http_server(handler):
+def http_server(handler, tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        if tls:
+            (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(*tls)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -199,6 +203,18 @@ def test_a_snapshot_address_is_polled_and_that_is_no_outage():
     with http_server(Snapshots) as address:
         found = read(address.replace("//", "//me:p@s:s@") + "/still", max_frames=3)
     assert found.frame == [0, 1, 2] and not found.warnings
+
+
+@needs("openssl")
+def test_a_cameras_own_certificate_is_refused_until_it_is_trusted(tmp_path, monkeypatch):
+    with http_server(Snapshots, files := certificate(tmp_path)) as address:
+        url = address.replace("http://", "https://me:p@s:s@") + "/still"
+        with host(url) as sources:
+            assert take_until(sources, lambda found: found.warnings or found.frame).warnings.startswith(
+                "Untrusted"
+            )
+        monkeypatch.setenv("SSL_CERT_FILE", str(files[0]))
+        assert read(url, max_frames=1).frame == [0]
 
 
 def test_http_faults_are_told_apart():

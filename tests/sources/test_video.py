@@ -84,6 +84,12 @@ def test_a_video_cut_short_is_an_error_after_its_good_frames(tmp_path, clip, nam
 
 
 @needs("ffmpeg")
+def test_a_stream_without_timestamps_is_timed_by_its_rate(tmp_path):
+    found = read(h264_clip(tmp_path / "raw.h264", seconds=1), fps=5)
+    assert found.frame == [0, 5, 10, 15, 20] and found.time == pytest.approx([0, 0.2, 0.4, 0.6, 0.8])
+
+
+@needs("ffmpeg")
 def test_sound_that_outlasts_the_picture_is_no_error(tmp_path, clip):
     ffmpeg("-i", clip, "-f", "lavfi", "-i", "sine=duration=5", "-c:v", "copy", tmp_path / "a.mkv")
     found = read(tmp_path / "a.mkv")

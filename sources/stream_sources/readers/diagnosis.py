@@ -6,7 +6,6 @@ import http.client
 import secrets
 import socket
 import ssl
-from contextlib import closing
 from email.message import Message
 from urllib.parse import quote, urlsplit
 from urllib.request import parse_http_list, parse_keqv_list
@@ -14,6 +13,7 @@ from urllib.request import parse_http_list, parse_keqv_list
 from stream_sources.readers.urls import Address
 
 PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
+UNDECODABLE = "Undecodable"
 _REFUSED_LOGIN = (401, 403)
 _DIGESTS = {"MD5": hashlib.md5, "SHA-256": hashlib.sha256}
 
@@ -26,6 +26,11 @@ def diagnose(address: Address, timeout: float) -> str:
         return f"Unreachable: the name of {address.host} is not known. Check its spelling."
     except TimeoutError:
         return f"Unreachable: {address.host} does not answer within {timeout:g} s. Check power and network."
+    except ssl.SSLCertVerificationError as error:
+        return (
+            f"Untrusted: the certificate of {address.host} is refused ({error.verify_message}). "
+            "Set SSL_CERT_FILE to a file that holds it or its issuer."
+        )
     except (ssl.SSLError, http.client.HTTPException, ValueError):
         return f"Unreachable: {address.host} does not speak {address.scheme}. Check the scheme and the port."
     except OSError as error:
@@ -42,36 +47,35 @@ def diagnose(address: Address, timeout: float) -> str:
     if status >= 400:
         return f"Refused: {address.host} answers with status {status}. It may have too many viewers."
     return (
-        f"Undecodable: {address.shown} answers, but no picture came that OpenCV can decode. "
+        f"{UNDECODABLE}: {address.shown} answers, but no picture came that OpenCV can decode. "
         "Set the camera to H.264 or MJPEG, with a key frame every few seconds."
     )
 
 
 def _status(address: Address, timeout: float) -> int:
-    rtsp, target = address.scheme.startswith("rtsp"), urlsplit(address.without_login)
+    rtsp = address.scheme.startswith("rtsp")
     method, uri = (
         ("DESCRIBE", address.without_login) if rtsp else ("GET", "/" + address.rest.removeprefix("/"))
     )
     uri = quote(uri, safe="%/:?&=;@+,[]!$'()*")
     head = f"{method} {uri} " + ("RTSP/1.0" if rtsp else f"HTTP/1.1\r\nHost: {address.host}")
-    with closing(_connect(target.hostname, target.port or PORTS[address.scheme], address, timeout)) as link:
+    with _connect(address, timeout) as link:
         status, headers = _ask(link, f"{head}\r\nCSeq: 1")
         if status != 401 or address.user is None:
             return status
         head += f"\r\nCSeq: 2\r\nAuthorization: {_authorization(address, method, uri, headers)}"
         if rtsp:  # its challenge holds for this connection only
             return _ask(link, head)[0]
-    with closing(_connect(target.hostname, target.port or PORTS[address.scheme], address, timeout)) as link:
+    with _connect(address, timeout) as link:
         return _ask(link, head)[0]
 
 
-def _connect(host: str | None, port: int, address: Address, timeout: float) -> socket.socket:
-    link = socket.create_connection((host, port), timeout)
-    if not address.scheme.endswith("s"):
-        return link
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # as the capture that has just failed
-    return context.wrap_socket(link, server_hostname=host)
+def _connect(address: Address, timeout: float) -> socket.socket:
+    target = urlsplit(address.without_login)
+    link = socket.create_connection((target.hostname, target.port or PORTS[address.scheme]), timeout)
+    if address.scheme.endswith("s"):
+        return ssl.create_default_context().wrap_socket(link, server_hostname=target.hostname)
+    return link
 
 
 def _ask(link: socket.socket, head: str) -> tuple[int, Message]:

@@ -18,7 +18,8 @@ from stream_sources.readers.urls import Address
 from stream_sources.source import Frame, Reading
 
 TIMEOUT_SECONDS = 10.0
-_PARAMETERS = ("ticket", "command", "token", "ca", "replay")
+_MAY_BE_SECRET = ("ticket", "command", "token")
+_PARAMETERS = (*_MAY_BE_SECRET, "ca", "replay")
 
 
 class Flight(Tabular):
@@ -111,7 +112,7 @@ class Flight(Tabular):
             raise SourceError(f"Wrong password: {shown} refuses this login or token.") from None
         except (flight.FlightError, pa.ArrowException, OSError) as error:
             said = re.split(r"\. (?:Detail|gRPC client debug context|Client context):|\n", str(error))[0]
-            for secret in filter(None, (self._address.password, *self._given.values())):
+            for secret in filter(None, (self._address.password, *map(self._given.get, _MAY_BE_SECRET))):
                 said = said.replace(secret, "...")
             if isinstance(error, flight.FlightUnavailableError | flight.FlightTimedOutError):
                 raise SourceError(f"Unreachable: {shown}: {said}") from None

@@ -32,7 +32,8 @@ class Video(Source):
             if not opened.grab():
                 raise SourceError(f"{shown} opens but has no frames. It is empty, or OpenCV lacks its codec.")
         self.total = int(count) if count > 0 else None
-        self._duration = count / rate if count > 0 and rate > 0 else 0.0
+        self._interval = 1 / rate if rate > 0 else 0.0
+        self._duration = (self.total or 0) * self._interval
 
     @property
     def identity(self) -> str:
@@ -52,8 +53,9 @@ class Video(Source):
                     continue
                 for _ in range(failures):
                     yield Frame(b"", time=position, path=self._shown, mark=mark)
+                stamp = opened.get(cv2.CAP_PROP_POS_MSEC) / 1000  # raw streams have none, and give 0
+                position = stamp if stamp > 0 or not count else position + self._interval
                 count, failures = count + failures + 1, 0
-                position = opened.get(cv2.CAP_PROP_POS_MSEC) / 1000
                 yield Frame(grabbed(opened), time=position, path=self._shown, mark=mark)
         if not count:
             raise SourceError(f"{self._shown} can no longer be read.")

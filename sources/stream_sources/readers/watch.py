@@ -99,7 +99,7 @@ class _Directory:
         held = {
             name
             for name, file in self.waiting.items()
-            if name not in due or before.covers(name, file.stamp.arrived)
+            if (before.covers(name, file.stamp.arrived) if name in due else file.stamp.arrived <= until)
         }
         for name in names:
             if (image := self._load(name, due[name], overdue)) is None:
