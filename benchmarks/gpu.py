@@ -82,7 +82,7 @@ def check(name: str, net: nn.Module, images: Tensor, device: torch.device) -> tu
     for guard, batch in ((False, 64), (True, 64), (False, 1), (True, 1)):
         make = partial(sa.adapt, net, name, size=32, guard=guard, **NORMALISED, **CHECKED.get(name, {}))
         cpu, gpu, moved, resumed = (make(device=where) for where in ("cpu", device, device, device))
-        first, second = images[: 256 if batch > 1 else 132].chunk(2)
+        first, second = images[:256].chunk(2) if batch > 1 else images[:72].split(66)
         pairs = [(feed(gpu, first, batch), feed(cpu, first, batch))]
         moved.load_state_dict(cpu.state_dict())
         resumed.load_state_dict(carried(gpu.state_dict()))

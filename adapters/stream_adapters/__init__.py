@@ -3,6 +3,12 @@
 from stream_adapters.affine_learner import AffineLearner, AffineOptions
 from stream_adapters.batch_learner import BatchLearner, BatchOptions
 from stream_adapters.errors import AdapterError
+from stream_adapters.feature_learner import (
+    FeatureLearner,
+    FeatureOptions,
+    SelfSupervisedLearner,
+    SelfSupervisedOptions,
+)
 from stream_adapters.gallery import Gallery, Probe
 from stream_adapters.guard import Guard, GuardEvent
 from stream_adapters.learner import Answer, Learner, Output
@@ -17,6 +23,8 @@ __all__ = [
     "Answer",
     "BatchLearner",
     "BatchOptions",
+    "FeatureLearner",
+    "FeatureOptions",
     "Gallery",
     "Guard",
     "GuardEvent",
@@ -24,6 +32,8 @@ __all__ = [
     "Options",
     "Output",
     "Probe",
+    "SelfSupervisedLearner",
+    "SelfSupervisedOptions",
     "adapt",
     "find_method",
     "load_model",

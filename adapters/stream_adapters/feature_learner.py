@@ -28,14 +28,14 @@ from stream_adapters.parts.views import random_view
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureOptions(Options):
-    lr: float = option(0.003, "Adam's step, as a share of the size of each layer's weights.", high=1)
-    head_lr: float = option(0.001, "Adam's step for the layers that only training uses.", high=1)
+    lr: float = option(0.001, "Adam's step, as a share of the size of each layer's weights.", high=1)
+    head_lr: float = option(0.0001, "Adam's step for the layers that only training uses.", high=1)
     depth: float = option(
         1.0, "The share of the backbone's layers that learn, from the top.", low=0.01, high=1
     )
     batch: int = option(32, "Frames to gather for an update, and to rehearse in a step.", low=4, high=4096)
     steps: int = option(1, "Gradient steps in an update.", high=1000)
-    crop: float = option(0.3, "The least share of an image's area in a view.", low=0.01, high=1)
+    crop: float = option(0.5, "The least share of an image's area in a view.", low=0.01, high=1)
     colour: float = option(0.0, "Strength of colour changes in views; 1 is Barlow Twins' own.", high=1)
     mirror: bool = option(True, "Mirror half of the views. Turn it off to tell left from right.")
 

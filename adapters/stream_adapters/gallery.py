@@ -17,7 +17,7 @@ from stream_adapters.parts.values import copy_state
 MEGABYTES = 256
 CHUNK = 64  # images in one pass
 # The default threshold lies this far from the usual cosine within an object toward that between objects.
-LENIENCE = 0.25
+LENIENCE = 0.4
 WITHIN, BETWEEN = 0.85, 0.5  # stand-ins for those, if no object has two images, or there is only one
 CLOSEST = 0.95  # Images more alike than this are a burst, and say nothing of how far the object's views vary.
 _SAMPLE = 512
@@ -37,7 +37,12 @@ class NamedImages:
 
     def __init__(self, learner: Learner[Any], *, megabytes: float = MEGABYTES, rate: float = 1) -> None:
         self.learner, self._megabytes, self._rate = learner, megabytes, rate
-        self._clear()
+        self.names: list[str] = []
+        self.images = torch.empty(0, 3, 0, 0, dtype=torch.uint8)
+        self.keys = torch.empty(0, learner.feature_size, device=learner.source.device)
+        self._versions: list[tuple[int, int]] = []
+        self._frames = learner.frames
+        self._figure: float | None = None  # what a subclass has worked out from the keys
 
     def __len__(self) -> int:
         return len(self.names)
@@ -62,7 +67,7 @@ class NamedImages:
             self.keys = torch.cat([self.keys, keys])
         self.names = [*self.names, *map(str, given)]
         self._versions = self._versions + [self.learner.embedding_version] * len(batch)
-        self._changed()
+        self._figure = None
 
     def refresh(self, most: int | None = None) -> None:
         """Embed again the images whose keys are out of date: all, or only the `most` stalest."""
@@ -76,7 +81,7 @@ class NamedImages:
                 self.keys[rows] = keys.where(keys.isfinite().all(1, keepdim=True), self.keys[rows])
             for row in rows:
                 self._versions[row] = now
-            self._changed()
+            self._figure = None
 
     def state_dict(self) -> dict[str, Any]:
         state = {"images": self.images, "keys": self.keys, "names": self.names, "versions": self._versions}
@@ -93,15 +98,7 @@ class NamedImages:
             self.keys = state["keys"].to(self.learner.source.device, copy=True)
         self.names, self._frames = list(state["names"]), state["frames"]
         self._versions = [(era, version) for era, version in state["versions"]]
-        self._changed()
-
-    def _clear(self) -> None:
-        self.names: list[str] = []
-        self.images = torch.empty(0, 3, 0, 0, dtype=torch.uint8)
-        self.keys = torch.empty(0, self.learner.feature_size, device=self.learner.source.device)
-        self._versions: list[tuple[int, int]] = []
-        self._frames = self.learner.frames
-        self._changed()
+        self._figure = None
 
     def _follow(self, least: int = 0) -> None:
         due = max(least, int(abs(self.learner.frames - self._frames) * self._rate))
@@ -112,9 +109,6 @@ class NamedImages:
     def _ids(self) -> Tensor:
         ids = {name: index for index, name in enumerate(dict.fromkeys(self.names))}
         return torch.tensor([ids[name] for name in self.names], device=self.keys.device)
-
-    def _changed(self) -> None:
-        self._figure: float | None = None  # what a subclass has worked out from the keys
 
 
 class Matches(NamedTuple):

@@ -69,7 +69,7 @@ def test_a_rollback_is_a_jump():
     serve(gallery, [32, 32])
     guard.learner.model.parameters[0].data.fill_(torch.nan)
     assert all(similarity.isfinite().all() for _, similarity in serve(gallery, [8, 1], 9))
-    assert guard.counts["non_finite"] == 1 and stale(gallery) == 0
+    assert guard.events[-1][1:] == ("non_finite", "reset") and stale(gallery) == 0
 
 
 @pytest.mark.parametrize("method", ["frozen", "auto"])

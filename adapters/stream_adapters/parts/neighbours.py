@@ -24,4 +24,4 @@ def whitened(features: Tensor, reference: Tensor) -> Tensor:
     mean = reference.mean(0)
     variances, axes = torch.linalg.eigh((reference - mean).double().T.cov())
     floor = WHITENING_FLOOR * variances.mean() + 1e-12
-    return (features - mean) @ (axes * (variances + floor).rsqrt()).float()
+    return torch.mm(features - mean, (axes * (variances + floor).rsqrt()).float())

@@ -158,7 +158,7 @@ class MinimumRedundancy(Replay):
         if expired >= count or self.bounds.isfinite().sum() < 2 * count:
             return oldest
         dropped = oldest[:expired]
-        self.bounds[dropped] = -torch.inf  # type: ignore[index]
+        self.bounds[dropped] = -torch.inf
         changed = (self.bounds == _UNKNOWN).nonzero()[:, 0]
         for slots in changed.split(4 * _SAMPLE):
             self.bounds[slots] = self._similarities(slots).amax(1)

@@ -33,7 +33,7 @@ class Objects:
     @property
     def fingerprint(self) -> int:
         described = ascii((self.ids.tolist(), self.is_query.tolist(), self.groups)).encode()
-        return zlib.crc32(self.images.permute(0, 2, 3, 1).contiguous().numpy(), zlib.crc32(described))
+        return zlib.crc32(self.images.permute(0, 2, 3, 1).contiguous().numpy().data, zlib.crc32(described))
 
     def tasks(self, count: int) -> dict[str, Tensor]:
         """Each task's title and which images belong to it. Groups are dealt out in order of appearance."""
