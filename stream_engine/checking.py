@@ -121,7 +121,7 @@ def _sample(host: SourceHost, name: str, stream: Stream, wait: float) -> Finding
     if not (rows or finding.problem or waits_for_files):
         finding.problem = "It has no readable frames." if batch.last else f"No frame came in {wait:g} s."
     kind = "live" if source.live else "no image yet" if not rows and waits_for_files else None
-    extent = kind or (source.total is not None and f"{source.total:,} frames")
+    extent = kind or (source.total is not None and _frames(source.total))
     finding.facts = [("source", source.identity + (f", {extent}" if extent else ""))]
     finding.facts += _describe(rows, stream) if rows else []
     finding.facts += [("warning", warning) for warning in warnings[:5]]
@@ -140,8 +140,12 @@ def _describe(rows: list[Row], stream: Stream) -> list[tuple[str, str]]:
             ("rate", f"{rate:.3g} frames a second" + (f", limited to {feed.fps:g}" if feed.fps else ""))
         )
     labelled = sum(row.label != UNLABELLED for row in rows)
-    facts.append(("labels", f"{labelled or 'none'} of the first {len(rows)} frames"))
+    facts.append(("labels", f"{labelled or 'none'} in {_frames(len(rows))} sampled"))
     return facts
+
+
+def _frames(number: int) -> str:
+    return "1 frame" if number == 1 else f"{number:,} frames"
 
 
 def _answer(stream: Stream, picture: Image) -> str:

@@ -33,7 +33,7 @@ def test_it_reports_each_stream_and_the_answer_that_a_run_gives(check, project, 
     found = check("parts.parquet", "line.avi", "--fps", "5", "--output", "rows.csv", "--state", "state")
     assert (
         found["parts"]["source"].endswith("150 frames")
-        and found["parts"]["labels"] == "43 of the first 64 frames"
+        and found["parts"]["labels"] == "43 in 64 frames sampled"
     )
     assert found["line"]["size"] == "48x32, whole at 16x16"
     assert found["line"]["rate"] == "10 frames a second, limited to 5"

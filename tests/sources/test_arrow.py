@@ -164,8 +164,8 @@ def test_float_images_are_refused_rather_than_guessed_at():
 @pytest.mark.parametrize("container", ["stream", "file"])
 def test_no_cut_of_an_ipc_file_or_stream_passes_for_its_end(tmp_path, container):
     whole = save_table(pa.table({"image": COLUMNS["hwc"]}), tmp_path / "cut.arrow", container).read_bytes()
-    counts = set()
-    for length in range(8, len(whole), 8):  # every message ends at a multiple of eight
+    counts, starts = set(), [at for at in range(8, len(whole), 8) if whole[at : at + 4] == b"\xff" * 4]
+    for length in (len(whole) - 1, *(start + into for start in starts for into in (-8, 0, 2, 4, 6))):
         (tmp_path / "cut.arrow").write_bytes(whole[:length])
         try:
             found = read(tmp_path / "cut.arrow")

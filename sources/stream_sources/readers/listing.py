@@ -94,6 +94,8 @@ class Names:
             order = pc.sort_indices(pa.chunked_array(keys, pa.large_binary()), memory_pool=pool)
             keys.clear()
             self._packed = pc.take(self._packed, order, memory_pool=pool)
+            del names, order
+            pool.release_unused()
 
     def __len__(self) -> int:
         return len(self._packed)
