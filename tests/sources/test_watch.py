@@ -99,6 +99,22 @@ def test_a_folder_that_goes_away_and_returns_is_not_read_again(tmp_path):
         assert names(until(sources, "2.png"), folder) == ["day/2.png"]
 
 
+def test_a_restart_before_the_share_is_mounted_doubles_nothing(tmp_path):
+    fill(tmp_path, ["share/1.png", "share/day/2.png"])
+    (tmp_path / "empty").mkdir()
+    (folder := tmp_path / "in").symlink_to("share")
+    with watching(folder) as sources:
+        position = take_until(sources, lambda found: len(found.frame) == 2).position
+    folder.unlink()
+    folder.symlink_to("empty")
+    with watching(folder, start=position) as sources:
+        take_until(sources, lambda found: len(found.batches) > 3)
+        fill(tmp_path, ["share/day/3.png"])
+        folder.unlink()
+        folder.symlink_to("share")
+        assert names(until(sources, "3.png"), folder) == ["day/3.png"]
+
+
 def test_an_old_folder_moved_in_while_stopped_is_read(tmp_path):
     fill(tmp_path, ["old/1.png"])
     fill(folder := tmp_path / "in", ["2.png"])

@@ -56,6 +56,8 @@ class _Directory:
     def __init__(self, path: Path, progress: _Progress) -> None:
         self.path, self.progress = path, progress
         self.subfolders: list[str] = []
+        self.always_empty = True
+        """Until something is found, only `progress` knows what was read: a share may not be mounted yet."""
         self._read: dict[str, int] = {}
         self.waiting: dict[str, _Waiting] = {}
         self._modified: int | None = None
@@ -63,7 +65,7 @@ class _Directory:
 
     def scan(self, sweep: bool) -> None:
         """Only a sweep looks at files that have been read, for those that were overwritten in place."""
-        now, modified, first = time.monotonic(), self.path.stat().st_mtime_ns, self._modified is None
+        now, modified = time.monotonic(), self.path.stat().st_mtime_ns
         seen = self._modified_seen if modified == self._modified else now
         if not (sweep or self.waiting or self._listed - seen <= _COARSEST_CLOCK_SECONDS):
             return
@@ -75,7 +77,9 @@ class _Directory:
                 read[name] = self._read[name]
             elif (stamp := self._stamp(name)) is None:
                 continue
-            elif self._read.get(name) == stamp.content or (first and self._read_before(name, stamp)):
+            elif self._read.get(name) == stamp.content or (
+                self.always_empty and self._read_before(name, stamp)
+            ):
                 read[name] = stamp.content
             elif (known := self.waiting.get(name)) and known.stamp == stamp:
                 waiting[name], known.steady = known, True
@@ -83,6 +87,7 @@ class _Directory:
                 waiting[name] = _Waiting(stamp)
         self._read, self.waiting, self.subfolders = read, waiting, subfolders
         self._modified, self._modified_seen, self._listed = modified, seen, now
+        self.always_empty &= not (read or waiting or subfolders)
 
     def images(self, give_up: float) -> Iterator[tuple[str, Image | Stored]]:
         """The files that are complete, in natural order. `progress` includes each as it is yielded."""
@@ -188,7 +193,7 @@ class WatchedFolder(Folder):
                 folders |= {other: kept for other, kept in known.items() if other.startswith(below)}
                 if not (name and isinstance(error, FileNotFoundError)):
                     problems.add(f"Cannot list {self._shown(name)}: {error.strerror}. Waiting for it.")
-        return folders, problems
+        return known | folders if folders[""].always_empty else folders, problems
 
     def _new_frames(self, folders: dict[str, _Directory], reading: Reading) -> Iterator[Frame]:
         busy = sorted((name for name, folder in folders.items() if folder.waiting), key=natural_key)
