@@ -1,8 +1,10 @@
 """Running the command line as a user does, in the `project` folder."""
 
 import json
+import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -71,3 +73,16 @@ def scrape(port):
 
 def alive(processes):
     return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+def actors(kind, parent=None):
+    """The running Ray actors whose class matches, among the descendants of a process, or of this one."""
+    found = []
+    for child in (parent or psutil.Process()).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if (
+                re.match(f"ray::{kind}", " ".join(child.cmdline()))
+                and child.status() != psutil.STATUS_STOPPED
+            ):
+                found.append(child)
+    return found

@@ -69,6 +69,8 @@ class Learner(ABC, Generic[OptionsT]):
     needs: ClassVar[str] = "any model"
     keeps_graph: ClassVar[bool] = False
     """Whether `update` differentiates the pass that `answer` made."""
+    answers_slowly: ClassVar[bool] = False
+    """Whether a stream that is behind had better take a `glance` than the method's own answer."""
     exportable: ClassVar[bool] = True
     """Whether `model` alone holds what the method has learned."""
     uses_labels: ClassVar[bool] = False

@@ -14,6 +14,7 @@ from stream_engine.monitoring.events import COUNTED_KINDS, KEPT_EVENTS, Event, d
 from stream_engine.monitoring.ledger import Ledger
 from stream_engine.monitoring.scores import Scores
 from stream_engine.monitoring.tallies import Histogram, Mean, Rate
+from stream_engine.runtime.effort import Effort
 from stream_engine.runtime.job import Stream
 from stream_engine.runtime.messages import Answers, Condition, Learned
 from stream_engine.state.checkpoint import Record
@@ -51,6 +52,7 @@ class Account:
         self.stage_seconds, self.gap_seconds = dict.fromkeys(("decode", "infer", "learn"), 0.0), 0.0
         self.latency, self.rate, self.confidence = Histogram(), Rate(), Mean()
         self.ledger, self.scores = Ledger(record.ledger), Scores(stream.flagged)
+        self.effort = Effort()
         self.latest: Latest | None = None
         self.pictures: deque[tuple[int, bytes]] = deque(maxlen=4)
         """The latest few by frame, so that a page gets the one that its prediction is about."""
@@ -82,7 +84,7 @@ class Account:
         self.dropped.update(batch.dropped)
         self.stage_seconds["decode"] += batch.decode_seconds
         for warning in batch.warnings:
-            if self.stream.source.live:
+            if not batch.connected:
                 self.note("camera", warning)
             else:
                 log.warning("%s: %s", self.name, warning)

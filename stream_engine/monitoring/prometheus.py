@@ -82,6 +82,11 @@ FAMILIES = (
     ),
     Family("updates_total", "Updates made to the model.", lambda a, _: a.updates),
     Family("learning", "0 while an operator has frozen the learner.", lambda a, _: a.condition.learning),
+    Family(
+        "learning_share_ratio",
+        "The share of batches that there is time to learn from.",
+        lambda a, _: a.effort.share,
+    ),
     Family("in_shadow", "1 while adaptation runs in the shadow only.", lambda a, _: a.condition.in_shadow),
     Family(
         "guard_fallen_back",

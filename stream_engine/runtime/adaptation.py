@@ -98,7 +98,7 @@ class Adaptation:
             self._follow_up()
             span = slice(start, start + (self._limit or len(pixels)))
             try:
-                parts.append(self._answer(pixels[span], cue.labels and cue.labels[span]))
+                parts.append(self._answer(pixels[span], cue.labels and cue.labels[span], cue.learns))
                 start = span.stop
             except torch.OutOfMemoryError:
                 if not self._shrink(len(pixels[span])):
@@ -153,11 +153,15 @@ class Adaptation:
     def enrol(self, examples: Examples) -> int:
         return self._recognition.enrol(examples)
 
-    def _answer(self, pixels: NDArray[np.uint8], labels: Labels | None) -> dict[str, NDArray[Any]]:
-        plan, images = self._plan, self.learner.accept(pixels.transpose(0, 3, 1, 2))
-        adapted, pending = (
-            self.learner.infer(images) if self.learning else (self.learner.predict(images), None)
-        )
+    def _answer(
+        self, pixels: NDArray[np.uint8], labels: Labels | None, learns: bool
+    ) -> dict[str, NDArray[Any]]:
+        plan, images, pending = self._plan, self.learner.accept(pixels.transpose(0, 3, 1, 2)), None
+        if self.learning and learns:
+            adapted, pending = self.learner.infer(images)
+        else:
+            hurried = not learns and plan.method.kind.answers_slowly
+            adapted = self.learner.glance(images) if hurried else self.learner.predict(images)
         frozen = (
             adapted
             if plan.method.kind is Frozen

@@ -303,7 +303,8 @@ class Lane:
         if self.stream.plan.method.kind.uses_labels:
             labels = [row.label_name if row.label == UNLABELLED else row.label for row in batch.rows]
         frames, after_gap = [row.frame for row in batch.rows], self._after_gap or batch.gap is not None
-        cue = Cue(frames, labels, after_gap, self.account.wants_preview())
+        learns = not self.stream.source.live or self.account.effort.allows(batch, self.stream.feed.batch_size)
+        cue = Cue(frames, labels, after_gap, self.account.wants_preview(), learns)
         answers = self._workers.call(self.name, "infer", *pixels, cue)
         learned = self._workers.call(self.name, "learn")
         captured = batch.rows[0].time if self.stream.source.live else None

@@ -39,6 +39,8 @@ class Cue:
     labels: list[int | str | None] | None
     after_gap: bool
     wants_preview: bool
+    learns: bool
+    """False for a batch of a live stream that there is no time to learn from."""
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,6 @@ _SILENT_BEATS = 5
 
 def exclusive(store: Store, on_loss: Callable[[], None]) -> AbstractContextManager[None]:
     """Hold the store for the length of the block. `on_loss` is called if another engine has taken it over."""
-    try:
-        store.files.create_dir(store.folder)
-    except OSError as error:
-        raise UsageError(f"Cannot use {store.shown} for the state: {error}") from error
     return _file_lock(store) if store.local else _Lease(store).held(on_loss)
 
 
@@ -32,9 +28,12 @@ def _refusal(store: Store) -> UsageError:
 def _file_lock(store: Store) -> Iterator[None]:
     lock = filelock.FileLock(f"{store.folder}/lock", thread_local=False)
     try:
+        store.files.create_dir(store.folder)
         lock.acquire(blocking=False)
     except filelock.Timeout:
         raise _refusal(store) from None
+    except OSError as error:
+        raise UsageError(f"Cannot use {store.shown} for the state: {error}") from error
     try:
         yield
     finally:

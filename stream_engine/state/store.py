@@ -76,14 +76,16 @@ class Store:
 
     def write(self, checkpoint: Checkpoint) -> int:
         """Add a checkpoint, whole or not at all, and only then thin out the older ones. Return its number."""
-        older, partial = self.numbers(), f"{self.folder}/{_PARTIAL}"
-        number = max(older, default=0) + 1
+        number = max(older := self.numbers(), default=0) + 1
+        # An object appears only once it is whole. A file needs a rename for that.
+        partial = f"{self.folder}/{_PARTIAL}" if self.local else self._path(number)
         try:
             with self.files.open_output_stream(partial, compression=None) as file:
                 write_checkpoint(checkpoint, file)
-            self._sync(partial)
-            self.files.move(partial, self._path(number))
-            self._sync(self.folder)
+            if self.local:
+                sync(Path(partial))
+                self.files.move(partial, self._path(number))
+                sync(Path(self.folder))
         except OSError:
             with suppress(OSError):
                 self.files.delete_file(partial)
@@ -94,7 +96,3 @@ class Store:
 
     def _path(self, number: int) -> str:
         return f"{self.folder}/checkpoint-{number:09}.zip"
-
-    def _sync(self, path: str) -> None:
-        if self.local:
-            sync(Path(path))

@@ -45,7 +45,7 @@ class Access:
         # A site that points its own name at 127.0.0.1 is its own origin, but still sends that name.
         if self._local and not self._token and not is_loopback(_part(f"//{host}", "hostname")):
             return 403, "Use the address 127.0.0.1 or localhost."
-        if not path.startswith("/api"):
+        if not path.startswith("/api/"):
             return None
         if self._token:
             given = headers.get("authorization", "").encode()

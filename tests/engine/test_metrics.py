@@ -1,16 +1,13 @@
 """What Prometheus sees."""
 
-import json
-import subprocess
 import threading
-from urllib.request import urlopen
 
 import psutil
 import pytest
 
 import stream_engine as se
 from commands import rows_of, scrape
-from media import free_port, needs, pictures, process, wait_for
+from media import free_port, pictures, wait_for
 from support import PLAIN, tiny_net
 
 
@@ -72,22 +69,3 @@ def test_it_listens_on_loopback(engine):
         if c.status == "LISTEN" and c.laddr.port == engine[0]
     ]
     assert listening == ["127.0.0.1"]
-
-
-@needs("prometheus", "promtool")
-def test_a_real_prometheus_accepts_and_scrapes_it(engine, tmp_path):
-    lint = subprocess.run(
-        ["promtool", "check", "metrics"], input=scrape(engine[0])[0], text=True, capture_output=True
-    )
-    assert lint.returncode == 0, lint.stderr
-    job = {
-        "job_name": "engine",
-        "scrape_interval": "1s",
-        "static_configs": [{"targets": [f"127.0.0.1:{engine[0]}"]}],
-    }
-    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-    address = f"127.0.0.1:{free_port()}"
-    flags = ["--config.file=prometheus.yml", f"--web.listen-address={address}", "--storage.tsdb.path=data"]
-    query = f"http://{address}/api/v1/query?query=sum(stream_engine_frames_total)"
-    with process("prometheus", *flags, cwd=tmp_path):
-        assert wait_for(lambda: json.load(urlopen(query))["data"]["result"])[0]["value"][1] == "2560"

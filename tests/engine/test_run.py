@@ -2,6 +2,8 @@
 
 import itertools
 import threading
+import time
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,6 +13,9 @@ import stream_engine as se
 from commands import MODEL, rows_of
 from media import pictures, wait_for, write_video
 from stream_adapters import Guard
+from stream_engine.runtime.effort import Effort
+from stream_sources import Frame, Source
+from stream_sources.feed import Batch
 from support import PLAIN, tiny_net
 
 TINY = {"size": 8, "ray": False, **PLAIN}
@@ -138,3 +143,44 @@ def test_a_learner_that_diverges_fails_rather_than_answering_nonsense():
 def test_mistakes_are_raised_before_the_first_batch_is_asked_for(keywords, message):
     with pytest.raises(ValueError, match=message):
         se.run(pictures(1), model=tiny_net(), method="tent", **TINY | keywords)
+
+
+def test_a_learner_slower_than_its_camera_adapts_less_often_and_recovers():
+    def play(effort, arriving, updating, batches):
+        """Frames arrive during each answer, and more in each update. Gives those lost, and the updates."""
+        waiting = lost = updates = 0
+        for _ in range(batches):
+            dropped = Counter(behind=max(0, waiting - 32))
+            learns = effort.allows(Batch([None] * min(max(waiting, 1), 32), dropped), 32)
+            waiting, lost, updates = arriving + updating * learns, lost + dropped["behind"], updates + learns
+        return lost, updates
+
+    effort = Effort()
+    assert play(effort, 4, 8, 100) == (0, 100)
+    lost, updates = play(effort, 4, 40, 1000)
+    assert 50 < updates < 200 and lost <= 12 * updates
+    assert play(effort, 40, 40, 320)[1] >= 10  # it never stops altogether
+    play(effort, 1, 1, 50)
+    assert effort.share == 1
+
+
+class Flood(Source):
+    name, live, portable = "flood", True, False
+
+    def frames(self, reading):
+        for image in itertools.cycle(pictures(50)):
+            if reading.stopped.wait(0.0002):
+                return
+            yield Frame(image)
+
+
+class Ponderous(torch.nn.Sequential):
+    def forward(self, x):
+        time.sleep(0.03)
+        return super().forward(x)
+
+
+def test_a_stream_that_is_behind_is_answered_without_most_updates():
+    options = TINY | {"method": "cotta", "gate": 1, "guard": False, "batch_size": 16, "max_frames": 640}
+    rows = rows_of(se.run(Flood(), model=Ponderous(*tiny_net()), **options))
+    assert len(rows) == 640 and 1 <= rows[-1]["model_version"] <= 5

@@ -46,6 +46,7 @@ class Cotta(BatchLearner[CottaOptions]):
     """A teacher, averaged views and stochastic restore. Slow; lasts on long streams, fails on class runs."""
 
     options_type = CottaOptions
+    answers_slowly = True
 
     def build(self) -> None:
         named = dict(self.source.net.named_parameters())
