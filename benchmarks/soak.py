@@ -129,6 +129,7 @@ def soak(engine: psutil.Process, port: int, cameras: Cameras, args: argparse.Nam
                 flush=True,
             )
     cameras.switch_off()
+    wait_for(lambda: total(scrape(port)[1], "up") == 0)
     time.sleep(5)
     samples = scrape(port)[1]
     engine.terminate()

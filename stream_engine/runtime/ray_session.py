@@ -57,6 +57,7 @@ def private_settings() -> Iterator[None]:
     variables = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_MODE": "token",
+        "RAY_worker_niceness": "0",  # at its default of 15, any other busy program starves the actors
         "RAY_ROTATION_MAX_BYTES": str(8 << 20),
         "RAY_ROTATION_BACKUP_COUNT": "2",
     }
