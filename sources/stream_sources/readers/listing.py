@@ -74,25 +74,29 @@ def images_below(folder: str, prefix: str = "") -> Iterator[str]:
             yield prefix + name
 
 
-def natural_key(path: str) -> bytes:
+def natural_key(path: str) -> tuple[bytes, bytes]:
     """Sorts frame2 before frame10, whatever the case. Only equal paths have equal keys."""
     parts = _NUMBER.split(path.lower() if path.isascii() else unicodedata.normalize("NFD", path).casefold())
     parts[1::2] = [f"\1{chr(len(digits))}{digits}" for digits in parts[1::2]]
-    return f"{''.join(parts)}\0{path}".encode(errors="surrogateescape")
+    return "".join(parts).encode(errors="surrogateescape"), os.fsencode(path)
 
 
 class Names:
-    """Paths packed into one buffer, at a few bytes more than their text. A list takes four times that."""
+    """Paths packed into buffers, at a few bytes more than their text. A list takes four times that."""
 
     def __init__(self, paths: Iterable[str], sort: bool) -> None:
-        paths, names, keys, pool = iter(paths), [], [], pa.system_memory_pool()
-        while some := list(itertools.islice(paths, _NAMES_AT_ONCE)):
-            names.append(pa.array(map(os.fsencode, some), pa.large_binary(), memory_pool=pool))
-            keys.append(pa.array(map(natural_key, some), pa.large_binary(), memory_pool=pool))
-        self._packed = pa.chunked_array(names, pa.large_binary())
+        pairs, names, keys = map(natural_key, paths), [], []
+        pool = pa.system_memory_pool()  # Arrow's own keeps what is freed
+        while some := list(itertools.islice(pairs, _NAMES_AT_ONCE)):
+            keys.append(pa.array([key for key, _ in some], pa.binary(), memory_pool=pool))
+            names.append(pa.array([name for _, name in some], pa.binary(), memory_pool=pool))
+        self._packed = pa.chunked_array(names, pa.binary())
         if sort:
-            order = pc.sort_indices(pa.chunked_array(keys, pa.large_binary()), memory_pool=pool)
-            keys.clear()
+            columns = {"key": pa.chunked_array(keys, pa.binary()), "name": self._packed}
+            order = pc.sort_indices(
+                pa.table(columns), [(name, "ascending") for name in columns], memory_pool=pool
+            )
+            del keys, columns
             self._packed = pc.take(self._packed, order, memory_pool=pool)
             del names, order
             pool.release_unused()
