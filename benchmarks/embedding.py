@@ -19,8 +19,8 @@ import stream_adapters as sa
 from stream_adapters.device import pick_device, wait_for
 from stream_adapters.gallery import embed_all
 from stream_engine.bench.tasks.data import Objects, read_objects
-from stream_engine.bench.tasks.protocol import run_tasks
-from stream_engine.examples import read_examples
+from stream_engine.bench.tasks.protocol import recognised, run_tasks
+from stream_engine.examples import Examples, read_examples
 from stream_sources.images import Fit
 from stream_sources.readers.columns import Columns
 
@@ -48,6 +48,10 @@ def objects(args: argparse.Namespace, name: str = "eth80") -> Objects:
     return read_objects(str(args.data / f"{name}.parquet"), Fit((args.size, args.size)), Columns())
 
 
+def cifar(args: argparse.Namespace) -> Examples:
+    return read_examples(args.data / "cifar10-c/clean.parquet", Fit((32, 32)))
+
+
 def video(args: argparse.Namespace) -> None:
     """ETH-80 as a camera would see it: it lingers on each gallery view, shaking a little, with noise."""
     eth, generator = objects(args), torch.Generator().manual_seed(0)
@@ -61,15 +65,14 @@ def video(args: argparse.Namespace) -> None:
         .clamp(0, 255)
         .byte()
     )
-    tasks = eth.tasks(4)
     for name in args.only or MEMORIES:
         for seed in args.seeds:
             options = MEMORIES[name]
             learner = resnet18(args, "ssl-replay" if options else "frozen", seed=seed, **options or {})
             for batch in frames.split(32):
                 learner.step(batch)
-            scores = run_tasks(learner, eth, tasks, passes=0, batch_size=32)
-            print(f"{name}, seed {seed}: {scores.accuracy:.1f}% right; {learner.gauges()}", flush=True)
+            right = recognised(embed_all(learner, eth.images), eth).nanmean()
+            print(f"{name}, seed {seed}: {right:.1f}% right; {learner.gauges()}", flush=True)
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
@@ -129,9 +132,9 @@ def cost(args: argparse.Namespace) -> None:
 
 def upkeep(args: argparse.Namespace) -> None:
     """The share of ssl-replay's step that goes to a full memory of 16,384 frames, all with keys."""
-    images = read_examples(args.data / "cifar100-train.parquet", Fit((32, 32))).images
+    images = cifar(args).images[:4500]
     learner, spent = resnet20(args, "ssl-replay"), [0.0]
-    memory, images = learner.memory, torch.cat([images, images.flip(3)])
+    memory, images = learner.memory, torch.cat([images, images.flip(2), images.flip(3), images.flip(2, 3)])
     memory.offer(learner.accept(images[:16384]), random.Random(0))
     for slots in torch.arange(16384, device=args.device).split(256):
         with torch.no_grad():
@@ -154,13 +157,12 @@ def upkeep(args: argparse.Namespace) -> None:
 
 
 def unknown(args: argparse.Namespace) -> None:
-    """A gallery's default threshold: 8 random objects with 4 views each, against their other side and the rest."""
+    """A gallery of 8 random objects with 4 views each, shown their other side and the other objects."""
     sets = {name: objects(args, name) for name in ("eth80", "coil17")}
     for method in args.only or ["frozen", "vinil"]:
         learner = resnet18(args, method)
-        run_tasks(
-            learner, sets["eth80"], sets["eth80"].tasks(4), passes=5 * (method != "frozen"), batch_size=32
-        )
+        if learner.learns_features:
+            run_tasks(learner, sets["eth80"], sets["eth80"].tasks(4), passes=5, batch_size=32)
         for name, data in sets.items():
             features, ids = embed_all(learner, data.images[data.is_query]), data.ids[data.is_query].tolist()
             outcomes: Counter[str] = Counter()
@@ -182,19 +184,18 @@ def unknown(args: argparse.Namespace) -> None:
 
 
 def head(args: argparse.Namespace) -> None:
-    """The error of the network that `export` writes, after learning from CIFAR-10 images without labels."""
-    clean = read_objects(str(args.data / "cifar10-c/clean.parquet"), Fit((32, 32)), Columns())
-    names = read_examples(args.data / "cifar10-c/clean.parquet", Fit((32, 32))).names
+    """The error of the network that `export` writes, after learning from CIFAR-10 images."""
+    clean = cifar(args)
     for name in args.only or ["frozen", *LEARNERS]:
         guard = resnet20(args, name, guard=True)
-        labels = torch.tensor([guard.class_names.index(label) for label in names], device=args.device)
-        for rows in torch.arange(4096).split(32):
+        labels = torch.tensor([guard.class_names.index(label) for label in clean.names], device=args.device)
+        for rows in torch.arange(3500).split(32):
             guard.step(clean.images[rows], labels[rows])
         with torch.no_grad():
-            held_out = guard.accept(clean.images[8000:])
+            held_out = guard.accept(clean.images[3500:4500])
             old_head = guard.source.net.linear(guard.model.embed(held_out))
             given, exported, unfollowed = (
-                100 * (logits.argmax(1) != labels[8000:]).float().mean()
+                100 * (logits.argmax(1) != labels[3500:4500]).float().mean()
                 for logits in (guard.predict(held_out).logits, guard.model(held_out), old_head)
             )
         print(

@@ -24,6 +24,7 @@ from stream_adapters.parts.spread import Spread
 from stream_adapters.parts.trainer import RelativeTrainer
 from stream_adapters.parts.values import Values, all_finite
 from stream_adapters.parts.views import random_view
+from stream_adapters.parts.whitening import Whitening
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,9 @@ class FeatureOptions(Options):
     crop: float = option(0.5, "The least share of an image's area in a view.", low=0.01, high=1)
     colour: float = option(0.0, "Strength of colour changes in views; 1 is Barlow Twins' own.", high=1)
     mirror: bool = option(True, "Mirror half of the views. Turn it off to tell left from right.")
+    whiten: bool = option(
+        True, "Even out the features by the stream's own covariance, which takes no gradient."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +49,7 @@ class SelfSupervisedOptions(FeatureOptions):
     objective: ObjectiveName = objective_option("barlow")
     width: int = option(1024, "Width of the projector.", low=4, high=16384)
     layers: int = option(2, "Layers of the projector.", low=0, high=4)
-    redundancy: float = option(0.005, "Barlow Twins' weight on correlations between dimensions.")
+    redundancy: float = option(0.002, "Barlow Twins' weight on correlations between dimensions.")
 
 
 def boundary_option() -> int:
@@ -59,7 +63,7 @@ SelfSupervisedOptionsT = TypeVar("SelfSupervisedOptionsT", bound=SelfSupervisedO
 class FeatureLearner(Learner[FeatureOptionsT]):
     """Trains the backbone on batches of a fixed size. A method supplies `build_parts` and `loss`.
 
-    The features are the trained backbone's, and the classes the frozen model's, so learning cannot harm them.
+    The features are the trained backbone's, whitened. The classes are the frozen one's, and come to no harm.
     The trained network's own last layer follows its features, which keeps an export a classifier.
     Normalisation layers keep their stored statistics: a batch of video is no sample to take any from.
     """
@@ -102,23 +106,28 @@ class FeatureLearner(Learner[FeatureOptionsT]):
         self.follower = self.keep("follower", FollowingHead(source.net.get_parameter(head), last))
         last.requires_grad_(False)
         self.spread = self.keep("spread", Spread(source.feature_size, source.device))
+        self.whitening = self.keep("whitening", Whitening(source.feature_size, source.device))
         self.state = self.keep("state", Values(source.device, updates=0, in_task=0, loss=None))
         self.gathered = self.keep("gathered", FrameStore(options.batch, source.device))
         trainer = RelativeTrainer(self.weights, options.lr, self.build_parts(), options.head_lr)
         self.trainer = self.keep("trainer", trainer)
 
     def answer(self, images: Tensor) -> Answer:
-        frozen = plain_answer(self.source, images)
-        return Answer(frozen.logits, features=self.model.embed(images), work=frozen.features)
+        frozen, learned = plain_answer(self.source, images), self.model.embed(images)
+        return Answer(frozen.logits, features=self.whitening(learned), work=(learned, frozen.features))
+
+    def embed(self, images: Images) -> Tensor:
+        features: Tensor = self.whitening(super().embed(images))
+        return features
 
     def glance(self, images: Images) -> Output:
         return self.predict(images)
 
     def update(self, images: Tensor, answer: Answer) -> int:
-        assert answer.features is not None
-        both = [features.nan_to_num(0, 0, 0) for features in (answer.features, answer.work)]
-        self.spread.add(*both)
-        self.follower.add(*both)
+        learned, frozen = (features.nan_to_num(0, 0, 0) for features in answer.work)
+        self.spread.add(learned, frozen)
+        self.follower.add(learned, frozen)
+        self.whitening.add(learned)
         return 0 if self.uses_labels else sum(map(self.train, self.gather(images)))
 
     def gather(self, images: Tensor) -> Iterator[Tensor]:
@@ -130,17 +139,20 @@ class FeatureLearner(Learner[FeatureOptionsT]):
                 yield batch
 
     def train(self, images: Tensor) -> int:
-        """One update. Return 1, or 0 if it took no step."""
+        """One update. Return 1, or 0 if every step was refused."""
         state = self.state
         rng = random.Random(f"{self.seed}/{state['updates']}")  # the same however the frames were batched
         self.before_steps(images, rng)
         steps = sum(self._descend(self.loss(images, rng)) for _ in range(self.options.steps))
         self.after_steps(images, rng)
-        self.follower.refit()
+        if changed := bool(steps or not self.options.steps):
+            self.follower.refit()
+            if self.options.whiten:
+                self.whitening.refit()
         state.update(updates=state["updates"] + 1, in_task=state["in_task"] + 1)
         if state["in_task"] == self.boundary_every:
             self.boundary()
-        return min(steps, 1)
+        return int(changed)
 
     def boundary(self) -> None:
         if self.state["in_task"]:

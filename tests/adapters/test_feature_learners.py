@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
 
-import stream_adapters.parts.memory
+import stream_adapters.learner
 from stream_adapters import AdapterError, Guard, adapt, find_method, method_names
 from stream_adapters.export import export
 from stream_adapters.guard import SNAPSHOT_EVERY
+from stream_adapters.parts import whitening
 from stream_adapters.parts.objectives import barlow_twins, standardised
 from support import PLAIN, QUICKER, frames, normalised, same, tensors_in, tiny_net
 
@@ -51,7 +52,7 @@ def test_vinil_with_labels_is_cross_entropy_over_the_labels_so_far():
     learner, images = make("vinil-labels", strategy="plain", **NO_VIEWS), frames(32)
     learner.step(images, ["cup", 7, "3", 3] * 8)  # "3" is the name of the model's class 3
     assert list(learner.head.rows) == ["cup", 7, 3] and learner.class_names == list("01234")
-    cosines = F.cosine_similarity(learner.embed(images)[:, None], learner.head.weight, dim=2)
+    cosines = F.cosine_similarity(learner.model.embed(images)[:, None], learner.head.weight, dim=2)
     check_loss(learner, images, F.cross_entropy(16 * cosines, torch.tensor([0, 1, 2, 2] * 8)))
 
 
@@ -72,9 +73,9 @@ def test_distillation_starts_at_a_boundary_and_predicts_the_network_of_that_time
     options = {"teacher": "snapshot", "distil": 2, "lr": 0.05, "boundary_every": 3} | NO_VIEWS
     learner, images = feed(make(method, **options), 2), frames(32, 9)
     check_loss(learner, images, own_loss(learner, images))
-    past = feed(learner, 1).embed(images)
+    past = feed(learner, 1).model.embed(images)
     past_projection = standardised(learner.objective.projector(past))
-    now = feed(learner, 2).embed(images)
+    now = feed(learner, 2).model.embed(images)
     if method == "pfr":
         distance = 1 - F.cosine_similarity(learner.predictor(now), past).mean()
     else:
@@ -119,12 +120,12 @@ def test_the_features_move_and_the_classes_stay_the_frozen_models(method, option
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_the_batching_of_a_stream_does_not_change_its_embedding(method):
+def test_the_batching_of_a_stream_does_not_change_its_backbone(method):
     whole, pieces, images = make(method), make(method), frames(100)
     whole.step(images, images[:, 0, 0, 0] // 32)
     for part in images.split(7):
         pieces.step(part, part[:, 0, 0, 0] // 32)
-    assert torch.equal(whole.embed(images), pieces.embed(images))
+    assert torch.equal(whole.model.embed(images), pieces.model.embed(images))
 
 
 def test_an_export_has_the_embedding_and_a_head_that_followed_it(tmp_path):
@@ -133,9 +134,24 @@ def test_an_export_has_the_embedding_and_a_head_that_followed_it(tmp_path):
     export(learner, tmp_path / "learned.safetensors")
     exported.load_state_dict(load_file(tmp_path / "learned.safetensors"))
     features = exported[:-1](normalised(images))
-    torch.testing.assert_close(features, learner.embed(images), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(features, learner.model.embed(images), atol=1e-4, rtol=1e-4)
     wanted = net(normalised(images))
     assert (exported[-1](features) - wanted).norm() < (net[-1](features) - wanted).norm() / 2
+
+
+def test_without_steps_the_features_are_the_frozen_ones_whitened():
+    learner, images = feed(make("vinil", steps=0), 2), frames(5, 99)
+    seen, new = (
+        F.normalize(learner.source.embed(x)) for x in (torch.cat([frames(32), frames(32, 1)]), images)
+    )
+    padded = F.pad(seen, (0, 0, 0, whitening.PRIOR))
+    inverse = torch.linalg.inv(padded.T.cov(correction=0) + whitening.FLOOR / 8 * torch.eye(8))
+    centred = new - whitening.CENTRING * padded.mean(0)
+    products, found = centred @ inverse @ centred.T, learner.embed(images)
+    expected = products / products.diagonal().outer(products.diagonal()).sqrt()
+    torch.testing.assert_close(found @ found.T, expected, atol=0.01, rtol=0)
+    assert not torch.allclose(found @ found.T, new @ new.T, atol=0.03)
+    torch.testing.assert_close(feed(make("vinil", steps=0, whiten=False), 2).embed(images), new)
 
 
 @pytest.mark.parametrize("spoil", [lambda loss: loss * torch.nan, lambda loss: (loss * 0).sqrt()])

@@ -61,7 +61,16 @@ def test_prints_a_table_and_draws_a_sheet_leaving_out_what_is_damaged(cli, proje
 
 
 def test_an_export_and_a_state_give_the_same_learned_embedding(cli):
-    learning = ["parts.parquet", *MODEL_FLAGS, "--method", "vinil", "--set", "lr=0.1", "--set", "width=16"]
+    learning = [
+        "parts.parquet",
+        *MODEL_FLAGS,
+        "--method",
+        "vinil",
+        "--set",
+        "lr=0.1",
+        "--set",
+        "whiten=false",
+    ]
     cli("export", *learning, "-o", "learned.safetensors")
     cli("run", *learning, "--no-ray", "--state", "state", "--gallery", "shelf", "-o", "out.jsonl")
     frozen, exported, saved, enrolled = (

@@ -30,7 +30,7 @@ from stream_adapters.parts.replay import MEMORIES, Policy, megabytes_option, mem
 @dataclass(frozen=True, kw_only=True)
 class StrategyOptions(FeatureOptions):
     strategy: Literal["plain", "replay", "ewc"] = option("replay", "How earlier objects are kept.")
-    weight: float = option(0.3, "With replay, the share of the loss that the arriving frames have.", high=1)
+    weight: float = option(0.1, "With replay, the share of the loss that the arriving frames have.", high=1)
     policy: Policy = policy_option("reservoir")
     memory: int = memory_option(2048)
     megabytes: float = megabytes_option()
