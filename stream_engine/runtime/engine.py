@@ -18,6 +18,7 @@ from stream_engine.monitoring.status import HISTORY_SECONDS, extend_history
 from stream_engine.output.sinks import Sinks
 from stream_engine.runtime.job import Job, Stream
 from stream_engine.runtime.lane import Lane, log
+from stream_engine.runtime.turns import HOLD_SECONDS, give_turns
 from stream_engine.runtime.workers import LocalWorkers, Workers
 from stream_engine.state.checkpoint import Checkpoint, Record
 from stream_engine.state.keeper import Keeper
@@ -107,8 +108,9 @@ class Engine:
                 if lane.finished and lane.error and not all(each.finished for each in active):
                     log.error("%s", lane.error)
             self._upkeep()
+            denied = not self.sinks.blocked and give_turns(active, self.workers)
             if not all(lane.finished for lane in active):
-                self._wake.wait(_IDLE_SECONDS)
+                self._wake.wait(HOLD_SECONDS if denied else _IDLE_SECONDS)
         self._conclude()
         if errors := [lane.error for lane in self.lanes.values() if lane.error]:
             kind = UsageError if all(isinstance(error, UsageError) for error in errors) else RunError

@@ -1,6 +1,7 @@
 """The source's side of a lane: one call at a time, which opens the source or takes its next batch."""
 
 import threading
+import time
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ class Intake:
         self._name, self._stream, self._workers, self._wake = name, stream, workers, wake
         self._call: Future[Any] | None = None
         self._pixels: Pixels = None
+        self.asked_at = 0.0
         self.seek(Position())
 
     def seek(self, position: Position, *, lost: bool = False) -> None:
@@ -49,5 +51,5 @@ class Intake:
         else:
             feed = replace(self._stream.feed, start=self.position)
             self._call = self._workers.open_source(self._name, self._stream, feed)
-        self._opened = self._heeded = True
+        self._opened, self._heeded, self.asked_at = True, True, time.monotonic()
         self._call.add_done_callback(lambda _: self._wake.set())

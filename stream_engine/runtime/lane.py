@@ -70,7 +70,7 @@ class Lane:
         self._intake.seek(record.delivered)
         self._queue: deque[_Flight | _Errand] = deque()
         self._strikes: Counter[tuple[str, int]] = Counter()
-        self._changed = self._moving = self._after_gap = self.finished = False
+        self._changed = self._moving = self._after_gap = self._flowing = self.finished = False
         self.error: Exception | None = None
         self._began_at = self.heard_at = time.monotonic()
         """When the adapter last answered, or had nothing to do."""
@@ -79,6 +79,21 @@ class Lane:
     @property
     def snapshot_pending(self) -> bool:
         return self._snapshots > 0 and not self.finished
+
+    @property
+    def awaits_turn(self) -> bool:
+        """Whether it is a live stream with frames coming, and nothing under way. See `turns`."""
+        return self._flowing and not (self._queue or self._intake.busy or self._intake.ended or self.finished)
+
+    @property
+    def asked_at(self) -> float:
+        return self._intake.asked_at
+
+    def holds_turn(self, asked_after: float) -> bool:
+        return self._flowing and (bool(self._queue) or (self._intake.busy and self.asked_at > asked_after))
+
+    def take_turn(self) -> None:
+        self._intake.ask(stop=False)
 
     def record(self) -> Record:
         """What a checkpoint keeps. Numbers of frames that cannot be read again are never used again."""
@@ -272,7 +287,8 @@ class Lane:
         if self._moving or (self._workers.is_away(self.name) and not self._intake.ended):
             self._move()
         elif not paused and len(self._queue) < (1 if self.stream.source.live else 2):
-            self._intake.ask(stop)
+            if stop or not self._flowing:
+                self._intake.ask(stop)
         if self._intake.ended:
             self.take_snapshot()
             if not self._queue:
@@ -290,6 +306,7 @@ class Lane:
         if batch.position.frame > self._counted or not self.rewinds:
             self._counted = batch.position.frame
             self.account.taken(batch)
+        self._flowing = self.stream.source.live and bool(batch.rows)
         if batch.rows:
             self._send(batch, pixels)
         elif not self._queue and time.monotonic() - self._began_at > _CATCH_UP_SECONDS:

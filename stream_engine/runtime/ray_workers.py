@@ -140,6 +140,9 @@ class RayWorkers(Workers):
             self._alone.add(name)
             self._sources_of[name] = self._new_source_seat()
 
+    def adapter_of(self, name: str) -> object:
+        return self._adapters_of[name]
+
     def is_away(self, name: str) -> bool:
         home = self._homes[name]
         return self._adapters_of[name] is not home and home.started

@@ -74,6 +74,10 @@ class Workers:
     def isolate(self, name: str) -> None:
         """From its next opening, read the stream in an actor of its own."""
 
+    def adapter_of(self, name: str) -> object:
+        """Equal for streams that share an adapter."""
+        return self
+
     def is_away(self, name: str) -> bool:
         """Whether the stream is a guest of another adapter, and `open_adapter` would take it home."""
         return False

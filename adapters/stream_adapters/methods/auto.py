@@ -84,7 +84,7 @@ class Auto(Learner[AutoOptions]):
         self.pace = self.keep("pace", Pace(device))
         self.restorer = self.keep("restorer", Restorer(device))
         self.tracker = self.keep("tracker", ShiftTracker(self.source, self.options.strength))
-        self.model = self.keep("model", self.tracker.model)
+        self.model = self.tracker.model
         self.contest = self.keep("contest", Recent(5, CONTEST_MEMORY, device))
         self.familiarity = self.keep("familiarity", Familiarity(self.source))
         self.last = self.keep("last", Values(device, logits=None))

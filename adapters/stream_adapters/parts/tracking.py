@@ -29,73 +29,79 @@ MAX_LOG_RATIO = 5.0
 
 @dataclass(kw_only=True)
 class Reading(Observation):
-    """One pass. The vectors weigh the shift and then each offset; `moments` is filled by the layers."""
+    """One pass. Each layer finds its part of `guesses`, and puts what it saw in `moments`."""
 
     frame_variance: float
     decay: Tensor
-    recent: Tensor
-    even: Tensor
-    trust: Tensor
     covariance: Tensor
-    moments: dict["TrackedNorm", tuple[Tensor, Tensor]] = field(default_factory=dict)
+    guesses: tuple[Tensor, ...]
+    moments: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
 
 class TrackedNorm(Norm):
-    """`effects` has a row for the shift and for each offset: changes of mean, then of log variance."""
+    """Works in units of the stored statistics. With a `strength` of 0 it keeps those."""
 
     standard = False
-    effects: Tensor
     index = 0
     strength = 0.0
-
-    def __init__(self, source: nn.BatchNorm2d, slots: int) -> None:
-        super().__init__(source)
-        self.register_buffer("effects", self.running_mean.new_zeros(1 + slots, 2, source.num_features))
 
     def observe(self, x: Tensor, observation: Observation) -> Tensor:
         assert isinstance(observation, Reading)
         if not self.strength:
             return self.stored(x)
+        per_unit, origin, gain, trust, centre, log_ratio, per_expected = observation.guesses[self.index]
         _, mean, var = instance_moments(x)
-        unit = self.running_var + self.eps
-        mean = (mean - self.running_mean) * unit.rsqrt()
-        expected = torch.tensordot(observation.recent, self.effects, 1)
-        even = torch.tensordot(observation.even, self.effects, 1)
-        trust = observation.trust[self.index]
-        centre = even[0] + trust * (mean.mean(0) - expected[0])
-        spread = (var + self.eps) / unit + (mean - centre).square()
-        observation.moments[self] = mean, spread
-        log_ratio = even[1] + trust * _log_surprise(spread, expected[1]).mean(0)
-        ratio = (self.strength * log_ratio.clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)).exp()
-        mean = torch.addcmul(self.running_mean, centre, unit.sqrt(), value=self.strength)
-        return scale_shift(x, *self.coefficients(mean, unit * ratio - self.eps))
+        mean = torch.addcmul(origin, mean, per_unit)
+        centre = torch.addcmul(centre, trust, mean.mean(0))
+        spread = (mean - centre).square_().addcmul_(var.add_(self.eps).mul_(per_unit), per_unit)
+        observation.moments[self.index] = mean, spread
+        ratio = spread.mean(0).mul_(per_expected)
+        log_ratio = torch.addcmul(log_ratio, trust, _log_surprise(ratio, ratio, len(x)))
+        scale = log_ratio.clamp_(-MAX_LOG_RATIO, MAX_LOG_RATIO).mul_(-self.strength / 2).exp_().mul_(gain)
+        shift = torch.addcmul(self.bias, torch.sub(origin, centre, alpha=self.strength), scale)
+        return scale_shift(x, scale * per_unit, shift)
 
 
 class ShiftTracker(nn.Module):
-    """The filter's covariance, which all channels of a layer share. The estimates live in `model`."""
+    """The channels of all layers lie side by side, so that a small batch takes few operations.
 
+    `effects` has a row for the shift and for each offset: changes of mean, then of log variance. All channels
+    of a layer share one `covariance`.
+    """
+
+    effects: Tensor
     covariance: Tensor
     recent: Tensor
     prior: Tensor
     even: Tensor
     memory: Tensor
+    stored: Tensor
+    layer_of: Tensor
 
     def __init__(self, source: Classifier, strength: float) -> None:
         super().__init__()
         self.slots = slots = min(max(source.num_classes, SLOTS[0]), SLOTS[1])
-        self.model = source.clone(norm=lambda layer: TrackedNorm(layer, slots))
+        self.model = source.clone(norm=TrackedNorm)
         layers = [layer for layer in self.model.norms if isinstance(layer, TrackedNorm)]
         depth = (torch.arange(len(layers)) + 0.5) / len(layers)
         for index, layer in enumerate(layers):
             layer.index, layer.strength = index, strength if depth[index] > SHALLOW else 0.0
+        self._widths = [len(layer.running_mean) for layer in layers]
         first, last = SHIFT_VARIANCE
         prior = torch.eye(1 + slots).repeat(len(layers), 1, 1)
         prior[:, 0, 0] = first * (last / first) ** depth.square()
         even = torch.tensor([1] + [1 / slots] * slots)
+        self.register_buffer("effects", torch.zeros(1 + slots, 2, sum(self._widths)))
         self.register_buffer("covariance", prior.clone())
         self.register_buffer("recent", even.clone())
-        memory = torch.tensor([SHIFT_MEMORY] + [OFFSET_MEMORY] * slots)
-        for name, constant in (("prior", prior), ("even", even), ("memory", memory)):
+        constants = {
+            "prior": prior,
+            "even": even,
+            "memory": torch.tensor([SHIFT_MEMORY] + [OFFSET_MEMORY] * slots),
+            "stored": torch.cat([torch.empty(3, 0), *(_units(layer).cpu() for layer in layers)], 1),
+            "layer_of": torch.repeat_interleave(torch.tensor(self._widths, dtype=torch.int64)),
+        }
+        for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
         self.to(source.device)
 
@@ -105,13 +111,16 @@ class ShiftTracker(nn.Module):
         covariance = self.prior + decay[:, None] * decay * (self.covariance - self.prior)
         shared = covariance @ self.recent
         noise = NEW_CLASS_VARIANCE + FRAME_VARIANCE / pace / len(images)
+        trust = (shared @ self.even / (shared @ self.recent + noise))[self.layer_of]
+        expected, even = torch.tensordot(decay * torch.stack([self.recent, self.even]), self.effects, 1)
+        guesses = torch.stack(
+            [*self.stored, trust, even[0] - trust * expected[0], even[1], (-expected[1]).exp()]
+        )
         reading = Reading(
             frame_variance=FRAME_VARIANCE / pace,
             decay=decay,
-            recent=decay * self.recent,
-            even=decay * self.even,
-            trust=shared @ self.even / (shared @ self.recent + noise),
             covariance=covariance,
+            guesses=guesses.split_with_sizes(self._widths, 1),
         )
         return self.model.observe(images, reading)[0], reading
 
@@ -121,20 +130,39 @@ class ShiftTracker(nn.Module):
         precision = torch.linalg.inv(reading.covariance) + design.T @ design / reading.frame_variance
         covariance = torch.linalg.inv(precision)
         self.covariance = (covariance + covariance.mT) / 2
-        gains = self.covariance @ design.T / reading.frame_variance
-        for layer, (mean, spread) in reading.moments.items():
-            if len(mean) != len(classes):  # The network has folded frames and patches together.
-                continue
-            effects = layer.effects.mul_(reading.decay[:, None, None]).flatten(1)
-            centre, log_ratio = (design @ effects).chunk(2, 1)
-            surprise = torch.cat([mean - centre, _log_surprise(spread, log_ratio)], 1)
-            effects.addmm_(gains[layer.index], surprise.nan_to_num(0, 0, 0))
         last = design[-MIX_MEMORY:]
         self.recent = self.recent.lerp(last.mean(0), len(last) / MIX_MEMORY)
+        # A network may fold frames and patches together. Such a layer tells nothing of the frames.
+        seen = {index: both for index, both in reading.moments.items() if len(both[0]) == len(classes)}
+        if not seen:
+            return
+        filled = [
+            seen.get(index) or design.new_ones(2, len(classes), width)
+            for index, width in enumerate(self._widths)
+        ]
+        mean, spread = (torch.cat(parts, 1) for parts in zip(*filled, strict=True))
+        centre, log_ratio = torch.tensordot(
+            design, self.effects.mul_(reading.decay[:, None, None]), 1
+        ).unbind(1)
+        ratio = spread * (-log_ratio).exp()
+        surprise = torch.stack([mean - centre, _log_surprise(ratio, ratio.mean(0), len(ratio))]).nan_to_num_(
+            0, 0, 0
+        )
+        gains = self.covariance @ design.T / reading.frame_variance
+        surprises, effects = (
+            each.split_with_sizes(self._widths, 2) for each in (surprise, self.effects.transpose(0, 1))
+        )
+        for index in seen:
+            effects[index].add_(gains[index] @ surprises[index])
 
 
-def _log_surprise(spread: Tensor, expected_log: Tensor) -> Tensor:
-    """log(spread) - expected, linearised near the batch's mean: a mean of logs would be too low."""
-    ratio = spread * (-expected_log).exp()
-    pivot = (ratio.sum(0) + FRAME_VARIANCE) / (len(ratio) + FRAME_VARIANCE)
-    return ratio / pivot + (pivot.log() - 1)
+def _units(layer: Norm) -> Tensor:
+    """The scale and the shift that standardise a layer's input, and the layer's own scale."""
+    per_unit = torch.rsqrt(layer.running_var + layer.eps)
+    return torch.stack([per_unit, -layer.running_mean * per_unit, layer.weight])
+
+
+def _log_surprise(ratio: Tensor, mean: Tensor, count: int) -> Tensor:
+    """log(ratio), linearised near the `mean` of `count` frames: a mean of logs would be too low."""
+    pivot = (mean * (count / (count + FRAME_VARIANCE))).add_(FRAME_VARIANCE / (count + FRAME_VARIANCE))
+    return torch.addcdiv(pivot.log().sub_(1), ratio, pivot)

@@ -27,7 +27,7 @@ function verdict(stream) {
   }
   if (stream.modes.includes("fallen back")) return ["warn", "The guard has set the learner aside; the frozen model answers."];
   if (stream.agreement === null) return ["", "Too early to compare with the frozen model."];
-  return ["", `Changes ${percent(1 - stream.agreement)} of the frozen model's answers. Labels would show if for the better.`];
+  return ["", `Changes ${percent(1 - stream.agreement)} of the frozen model's answers. No labels yet.`];
 }
 
 export class Card {
