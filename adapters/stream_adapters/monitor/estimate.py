@@ -73,7 +73,7 @@ class AccuracyEstimator:
 
 
 def _displaced(images: Tensor) -> Tensor:
-    down, across = (round(DISPLACEMENT * side) for side in images.shape[2:])
+    down, across = (int(DISPLACEMENT * side) for side in images.shape[2:])
     return F.pad(images[:, :, down:, across:], (0, across, 0, down), mode="reflect")
 
 
