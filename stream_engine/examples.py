@@ -1,5 +1,6 @@
 """Named images, held in memory: a gallery, a probe set, or the data of a benchmark in tasks."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Sequence
@@ -30,6 +31,16 @@ class Examples:
     paths: list[str]
     rows: list[int]
     """Each image's place in the source, which has gaps where one could not be read."""
+    digests: list[str]
+    """Of each image's name and full-size pixels, which no model's size changes."""
+
+    def beyond(self, known: Sequence[str]) -> tuple["Examples", list[str]]:
+        """The images whose digests are not `known`, and the digests of all."""
+        seen = set(known)
+        new = list({digest: at for at, digest in enumerate(self.digests) if digest not in seen}.values())
+        columns = (self.names, self.paths, self.rows, self.digests)
+        chosen = Examples(self.images[new], *([column[at] for at in new] for column in columns))  # type: ignore[arg-type]
+        return chosen, [*known, *chosen.digests]
 
 
 def read_examples(given: object, fit: Fit, columns: Columns | None = None) -> Examples:
@@ -37,11 +48,14 @@ def read_examples(given: object, fit: Fit, columns: Columns | None = None) -> Ex
     source = open_source(given, columns)
     frames = list_frames(source)
     paths = [frame.path or f"{source.name}, row {row}" for row, frame in enumerate(frames)]
-    names = _names(source, frames)
+    names, digests = _names(source, frames), dict[int, str]()
 
     def fitted(row: int) -> Image | None:
         try:
-            return fit(decode(frames[row].image))
+            digests[row] = hashlib.sha256(
+                (image := decode(frames[row].image)).tobytes() + names[row].encode()
+            ).hexdigest()[:32]
+            return fit(image)
         except SourceError as error:
             if len(frames) == 1:
                 raise SourceError(f"Cannot read {paths[row]}: {error}.") from error
@@ -55,7 +69,13 @@ def read_examples(given: object, fit: Fit, columns: Columns | None = None) -> Ex
     if not images:
         raise UsageError(f"{source.name} has no image that can be read.")
     pixels = torch.from_numpy(np.stack(list(images.values()))).permute(0, 3, 1, 2)
-    return Examples(pixels, [names[row] for row in images], [paths[row] for row in images], list(images))
+    return Examples(
+        pixels,
+        [names[row] for row in images],
+        [paths[row] for row in images],
+        list(images),
+        [digests[row] for row in images],
+    )
 
 
 def list_frames(source: Source) -> list[Frame]:

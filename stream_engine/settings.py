@@ -176,6 +176,13 @@ class StreamSettings(ModelSettings):
     )
     watch: bool = setting(False, "Keep reading a folder as files arrive.", bool)
     labels: Location | None = setting(None, "A CSV file of labels for a folder or video.", metavar="FILE")
+    teach: bool = setting(False, "Let a label with a new name add a class.", bool)
+    examples: Location | None = setting(
+        None, "Named images of new classes. It implies --teach.", metavar="DIR"
+    )
+    change_model: bool = setting(
+        False, "Take another model's state: its place, gallery and taught classes only.", bool
+    )
     gallery: Location | None = setting(None, "Named images of objects to recognise.", metavar="DIR")
     unknown_below: float | None = setting(
         None, "The similarity that a gallery match needs.", float, "COSINE", bounds=(-1, 1)

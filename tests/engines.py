@@ -61,7 +61,7 @@ class Running:
         lane, before = self.engine.lanes[stream], len(self.rows(stream))
         lane.stream.source.put(images, labels)
         wait_for(lambda: len(self.rows(stream)) == before + len(images))
-        self.engine.submit(lambda: lane.act("condition", then=id)).result().result()
+        self.engine.submit(lambda: lane.ask("condition")).result().result()
         return self.rows(stream)[before:]
 
     def get(self, path, status=200, **query):

@@ -122,7 +122,8 @@ class Feed(ABC):
         classes, labels = self._options.classes, self._source.frame_labels
         name = frame.label_name if labels is None else labels.get(number)
         found = classes.match(frame.label, name) if labels is None else classes.read(name or "")
-        if found is None and len(self._unknown_names) < _NAMES_TO_WARN_OF and name not in self._unknown_names:
+        unknown = found is None and classes.other_names == "ignored"
+        if unknown and len(self._unknown_names) < _NAMES_TO_WARN_OF and name not in self._unknown_names:
             self._unknown_names.add(str(name))
             self.warn(
                 f"The label {name!r} is not one of the model's classes. Its frames count as unlabelled."

@@ -3,17 +3,25 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from stream_sources.errors import SourceError
 
 UNLABELLED = -1
+OtherNames = Literal["ignored", "taken", "expected"]
+"""What a learner makes of labels that are none of the model's classes."""
 
 
 class Classes:
     """A model's classes, found by name or alias whatever the case, spacing and accents' encoding."""
 
-    def __init__(self, names: Sequence[str], aliases: Mapping[str, int] | None = None) -> None:
-        self.count = len(names)
+    def __init__(
+        self,
+        names: Sequence[str],
+        aliases: Mapping[str, int] | None = None,
+        other_names: OtherNames = "ignored",
+    ) -> None:
+        self.count, self.other_names = len(names), other_names
         self.named = list(names) != [str(index) for index in range(self.count)]
         self._exact = {name: index for index, name in enumerate(names)}
         self._loose = _unambiguous(aliases or {}) | _unambiguous(self._exact)

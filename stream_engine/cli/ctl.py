@@ -205,20 +205,48 @@ def label(
             f"{counts['repeated']:,} already labelled, "
             f"{counts['unknown']:,} of frames that are too old, were dropped or have not come."
         )
+        for added in counts["added"]:
+            print(f"New class: {added}")
+
+
+Images = Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Image files that show it.")]
+
+
+def _show(address: str, action: str, stream: str, name: str, images: list[Path]) -> None:
+    encoded = [base64.b64encode(image.read_bytes()).decode() for image in images]
+    _order(address, action, stream=stream, name=name, images=encoded)
+
+
+@ctl.command()
+def teach(
+    stream: Annotated[str, typer.Argument(help="A stream that runs with --teach.")],
+    name: Annotated[str, typer.Argument(help="The class, new or not.")],
+    images: Images,
+    address: Address = PORT,
+) -> None:
+    """Teach a class from a few images."""
+    _show(address, "teach", stream, name, images)
+
+
+@ctl.command()
+def forget(
+    stream: Annotated[str, typer.Argument(help="The stream.")],
+    name: Annotated[str, typer.Argument(help="A class that was taught.")],
+    address: Address = PORT,
+) -> None:
+    """Stop answering with a taught class, and drop its examples."""
+    _order(address, "forget", stream=stream, name=name)
 
 
 @ctl.command()
 def enrol(
     stream: Annotated[str, typer.Argument(help="A stream that has a --gallery.")],
     name: Annotated[str, typer.Argument(help="The object's name.")],
-    images: Annotated[
-        list[Path], typer.Argument(exists=True, dir_okay=False, help="Image files that show it.")
-    ],
+    images: Images,
     address: Address = PORT,
 ) -> None:
     """Add images of an object to a stream's gallery."""
-    encoded = [base64.b64encode(image.read_bytes()).decode() for image in images]
-    _order(address, "enrol", stream=stream, name=name, images=encoded)
+    _show(address, "enrol", stream, name, images)
 
 
 @ctl.command()

@@ -19,7 +19,7 @@ from stream_engine.runtime.job import Stream
 from stream_engine.runtime.messages import Answers, Condition, Learned
 from stream_engine.state.checkpoint import Record
 from stream_sources.feed import DROP_REASONS, Batch, Row
-from stream_sources.labels import UNLABELLED
+from stream_sources.labels import UNLABELLED, Classes
 
 log = logging.getLogger("stream_engine")
 
@@ -51,7 +51,9 @@ class Account:
         self.event_counts, self.events = dict.fromkeys(COUNTED_KINDS, 0), deque(record.events, KEPT_EVENTS)
         self.stage_seconds, self.gap_seconds = dict.fromkeys(("decode", "infer", "learn"), 0.0), 0.0
         self.latency, self.rate, self.confidence = Histogram(), Rate(), Mean()
-        self.ledger, self.scores = Ledger(record.ledger), Scores(stream.flagged)
+        self.ledger, self.scores = Ledger(record.ledger), Scores(stream.model.num_classes, stream.flagged)
+        self._added: Sequence[str] | None = None
+        self.know(())
         self.effort = Effort()
         self.latest: Latest | None = None
         self.pictures: deque[tuple[int, bytes]] = deque(maxlen=4)
@@ -72,13 +74,38 @@ class Account:
             self.event_counts[kind] += 1
         log.log(level, "%s, near frame %d: %s", self.name, self.next_frame, message)
 
+    def note_classes(self, known: int) -> None:
+        if new := self.class_names[known:]:
+            self.note("new_class", f"New from labels: {', '.join(new[:10])}.", logging.INFO)
+
     def wants_preview(self) -> bool:
         if wanted := self._previews and time.monotonic() - self._previewed_at >= _PREVIEW_SECONDS:
             self._previewed_at = time.monotonic()
         return wanted
 
-    def opened(self, condition: Condition) -> None:
+    def know(self, added: Sequence[str]) -> None:
+        """Follow the learner's list of the classes beyond the model's own."""
+        if tuple(added) != self._added:
+            model, self._added = self.stream.model, tuple(added)
+            self.class_names = [*model.class_names, *added]
+            self.classes = (
+                Classes(self.class_names, model.card.aliases) if added else self.stream.feed.classes
+            )
+            for name, scores in self.scores.classes.items():
+                scores.class_id = self.classes.find(name)
+
+    def labelled(self, row: Row) -> Row:
+        """The row with the id of its label, if that names an added class."""
+        found = (
+            self.classes.find(row.label_name)
+            if self._added and row.label == UNLABELLED and row.label_name
+            else None
+        )
+        return row if found is None else row._replace(label=found)
+
+    def stands(self, condition: Condition) -> None:
         self.condition = condition
+        self.know(condition.added_classes)
 
     def taken(self, batch: Batch) -> None:
         self.dropped.update(batch.dropped)
@@ -121,13 +148,15 @@ class Account:
         if answers.preview:
             self.pictures.append((rows[-1].frame, answers.preview))
         if answers.preview or not self._previews:
-            name = self.stream.model.class_names[columns["class_id"][-1]]
+            name = self.class_names[columns["class_id"][-1]]
             instance = columns["instance"][-1] if "instance" in columns else None
             self.latest = Latest(rows[-1].frame, name, float(columns["confidence"][-1]), instance)
 
     def learned(self, rows: Sequence[Row], learned: Learned) -> None:
         self.updates += max(0, learned.condition.version - self.condition.version)
-        self.condition = learned.condition
+        known = len(self.class_names)
+        self.stands(learned.condition)
+        self.note_classes(known)
         self.stage_seconds["learn"] += learned.seconds
         self.skipped.update(learned.skipped)
         if max(learned.frozen) >= 0:

@@ -37,4 +37,8 @@ def streams_table(streams: Iterable[Mapping[str, Any]], *, final: bool) -> Table
                 stream["latest"]["instance"] or stream["latest"]["class_name"] if stream["latest"] else ""
             )
         table.add_row(*map(Text, cells))  # as Text, so that no name is read as markup
+        for origin in ("base", "new") if stream["new_accuracy"] is not None else ():
+            table.add_row(
+                "", f"{origin} classes", *[""] * 4, percent(stream[f"{origin}_accuracy"]), style="dim"
+            )
     return table

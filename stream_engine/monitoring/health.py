@@ -13,7 +13,7 @@ def stuck(engine: Engine) -> list[str]:
     now, limit = time.monotonic(), STUCK_DEADLINES * engine.job.settings.deadline
     if now - engine.beat > limit:
         return [f"The supervisor has done nothing for {now - engine.beat:.0f} s."]
-    waiting = sum(not lane.finished and now - lane.heard_at > limit for lane in engine.lanes.values())
+    waiting = sum(not lane.finished and now - lane.calls.heard_at > limit for lane in engine.lanes.values())
     return [f"{waiting} streams have waited over {limit:.0f} s for their learner."] if waiting else []
 
 

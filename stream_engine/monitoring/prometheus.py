@@ -44,7 +44,7 @@ def _gauge(name: str, help: str) -> Family:
 
 def _by_class(name: str, help: str, read: Callable[[ClassScores], float | None]) -> Family:
     def values(account: Account, _: Shared) -> dict[str, float | None]:
-        return {account.stream.model.class_names[c]: read(each) for c, each in account.scores.classes.items()}
+        return {name: read(each) for name, each in account.scores.classes.items()}
 
     return Family(name, help, values, "class")
 
@@ -153,6 +153,15 @@ FAMILIES = (
     _gauge("memory_fill_ratio", "How full the replay memory is."),
     _gauge("memory_redundancy_ratio", "How alike its nearest items are."),
     _gauge("probe_accuracy_ratio", "k-NN accuracy of the embedding on the probe images."),
+    Family(
+        "classes_accuracy_ratio",
+        f"Where classes can be added: accuracy over {_RECENT} labelled frames of the base or the new ones.",
+        lambda a, _: {
+            key: mean.recent for key, mean in a.scores.by_origin.items() if a.stream.plan.adds_classes
+        },
+        "classes",
+    ),
+    _gauge("taught_classes", "Classes added with --teach."),
     _gauge("gallery_images", "Images enrolled."),
     Family(
         "delivery_failing",

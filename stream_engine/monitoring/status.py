@@ -33,15 +33,19 @@ def stream_status(account: Account) -> dict[str, Any]:
         "accuracy": scores.accuracy.overall,
         "compared": scores.frozen.totals[1],
         "latest": latest and vars(latest),
+        "teaches": stream.plan.adds_classes,
+        "added_classes": list(condition.added_classes),
+        "base_accuracy": scores.by_origin["base"].overall,
+        "new_accuracy": scores.by_origin["new"].overall,
         "gauges": condition.gauges,
         "flagged": [
             {
-                "class_name": stream.model.class_names[class_id],
+                "class_name": name,
                 "frames": each.answered,
                 "recall": each.recall.recent,
                 "false_alarms": each.false_alarms.recent,
             }
-            for class_id, each in scores.classes.items()
+            for name, each in scores.classes.items()
         ],
     } | _comparison(account)
 

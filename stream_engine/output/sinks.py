@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from stream_engine.errors import RunError, UsageError
+from stream_engine.monitoring.account import Account
 from stream_engine.monitoring.events import Alarms
 from stream_engine.output import formats
 from stream_engine.output.files import OutputFile
 from stream_engine.output.frames import FlaggedFrames
 from stream_engine.output.rows import record_batch, schema_of
 from stream_engine.output.webhook import Webhook
-from stream_engine.runtime.job import Job, Stream
+from stream_engine.runtime.job import Job
 from stream_engine.runtime.messages import Answers
 from stream_engine.settings import Period
 from stream_engine.state.checkpoint import Checkpoint
@@ -63,16 +64,17 @@ class Sinks:
         if self.file and checkpoint.output and self.continues(checkpoint):
             for row in self.file.resume(checkpoint.output):
                 stream = self._job.streams.get(row["stream"])
-                if self.webhook and stream and row["class_id"] in stream.flagged:
+                if self.webhook and stream and row["class_name"] in stream.flagged:
                     self.webhook.add([row])
                 yield row
         elif self.file:
             self.file.check(self._job.settings.overwrite)
 
-    def add(self, name: str, stream: Stream, rows: Sequence[Row], answers: Answers) -> pa.RecordBatch:
-        batch = record_batch(self.schema, name, stream.model.class_names, rows, answers)
-        if stream.flagged and (flagged := np.isin(answers.columns["class_id"], stream.flagged)).any():
-            self._flag(name, formats.records(batch.filter(flagged)), answers)
+    def add(self, account: Account, rows: Sequence[Row], answers: Answers) -> pa.RecordBatch:
+        batch = record_batch(self.schema, account.name, account.class_names, rows, answers)
+        chosen = [each.class_id for each in account.scores.classes.values() if each.class_id is not None]
+        if chosen and (flagged := np.isin(answers.columns["class_id"], chosen)).any():
+            self._flag(account.name, formats.records(batch.filter(flagged)), answers)
         if self._screen:
             print(formats.json_lines(batch), end="", file=self._screen(), flush=True)
         if self.file:

@@ -2,6 +2,8 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stream_adapters import Guard, Output
+from stream_adapters import Guard, Output, Teachable
 from stream_adapters.device import wait_for
 from stream_adapters.learner import Pending
 from stream_adapters.methods.frozen import Frozen
@@ -19,8 +21,9 @@ from stream_adapters.monitor import Monitor
 from stream_adapters.options import Options
 from stream_engine.examples import Examples
 from stream_engine.runtime.messages import Answers, Condition, Cue, Learned, Plan
-from stream_engine.runtime.pictures import RecentFrames, encoded
+from stream_engine.runtime.pictures import encoded
 from stream_engine.runtime.recognition import Recognition
+from stream_engine.runtime.teaching import Teaching
 from stream_engine.state.encoding import decode, encode
 
 REGROW_AFTER = 1000  # batches without running out of memory, after which twice the size is tried
@@ -45,26 +48,32 @@ class Adaptation:
         self._frozen = Frozen("frozen", model, Options())
         self._monitor = None if plan.shadow is None else Monitor(model, plan.shadow)
         self._recognition = Recognition(self.learner, plan)
-        self._recent = RecentFrames()
+        self._teaching = Teaching(self.learner)
+        self._inner = self.learner.learner if isinstance(self.learner, Teachable) else self.learner
+        self._guard = self._inner if isinstance(self._inner, Guard) else None
         self.version, self.learning, self.in_shadow = 0, True, plan.in_shadow
         self._limit: int | None = None
-        self._calm = 0
+        self._calm, self._shown = 0, list[str]()
         self._answered: _Answered | None = None
         self._news, self._gauges, self._gauged_at = Learned(), dict[str, float](), -_GAUGE_SECONDS
 
     def begin(self, data: bytes | None, version: int | None) -> Condition:
         """Continue from a snapshot, if there is one, and under a new `version` if that is given."""
         state = decode(data) if data else {}
-        if state:
+        self.version = state.get("version", 0)
+        if "learner" in state:
             self.learner.load_state_dict(state["learner"])
             if self._monitor and state["monitor"]:
                 self._monitor.load_state_dict(state["monitor"])
-            self.version, self.learning = state["version"], state["learning"]
-            self._limit, self._calm = state["limit"], state["calm"]
+            self.learning, self._limit, self._calm = state["learning"], state["limit"], state["calm"]
+            self._shown = state["shown"]
             if state["planned_in_shadow"] == self._plan.in_shadow:  # or the user has since chosen otherwise
                 self.in_shadow = state["in_shadow"]
         self._recognition.begin(state)
         self.version = self.version if version is None else version
+        if taught := state.get("carried", {}).get("taught"):
+            self._teaching.show(Examples(taught[0], taught[1], [], [], []))
+        self._show_folder()
         return self.condition()
 
     def snapshot(self) -> tuple[int, bytes]:
@@ -77,6 +86,7 @@ class Adaptation:
             "planned_in_shadow": self._plan.in_shadow,
             "limit": self._limit,
             "calm": self._calm,
+            "shown": self._shown,
         }
         return self.version, encode(state | self._recognition.state_dict())
 
@@ -84,8 +94,10 @@ class Adaptation:
         if time.monotonic() - self._gauged_at >= _GAUGE_SECONDS:
             self._gauges |= self.learner.gauges() | self._recognition.gauges()
             self._gauged_at = time.monotonic()
-        fallen_back = self.learner.fallen_back if isinstance(self.learner, Guard) else None
-        return Condition(self.version, self.learning, self.in_shadow, fallen_back, dict(self._gauges))
+        fallen_back = self._guard.fallen_back if self._guard else None
+        return Condition(
+            self.version, self.learning, self.in_shadow, fallen_back, dict(self._gauges), self._added
+        )
 
     def infer(self, pixels: NDArray[np.uint8], cue: Cue) -> Answers:
         """A batch that does not fit the device's memory is answered, and learned from, in parts."""
@@ -98,7 +110,7 @@ class Adaptation:
             self._follow_up()
             span = slice(start, start + (self._limit or len(pixels)))
             try:
-                parts.append(self._answer(pixels[span], cue.labels and cue.labels[span], cue.learns))
+                parts.append(self._answer(pixels[span], cue, span))
                 start = span.stop
             except torch.OutOfMemoryError:
                 if not self._shrink(len(pixels[span])):
@@ -106,13 +118,12 @@ class Adaptation:
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if not np.isfinite(columns["confidence"]).all():
             raise FloatingPointError("the model's output is no longer finite; try a lower learning rate")
-        if self.learner.uses_labels:
-            self._recent.add(cue.frames, pixels)
-        saved = np.flatnonzero(np.isin(columns["class_id"], self._plan.saved_classes))
+        chosen = [self._teaching.class_id(name) for name in self._plan.saved_classes]
+        saved = [row for row, index in enumerate(columns["class_id"] if chosen else ()) if index in chosen]
         pictures = {cue.frames[row]: encoded(pixels[row], ".png") for row in saved}
         preview = encoded(pixels[-1], ".jpg") if cue.wants_preview else None
         adapted = columns.pop("adapted")
-        return Answers(columns, adapted, time.perf_counter() - started, pictures, preview)
+        return Answers(columns, adapted, self._added, time.perf_counter() - started, pictures, preview)
 
     def learn(self) -> Learned:
         started = time.perf_counter()
@@ -130,41 +141,68 @@ class Adaptation:
         self.in_shadow = self.in_shadow if in_shadow is None else in_shadow
 
     def revert(self, data: bytes | None) -> None:
-        """Go back to a snapshot's learner, or to a new one. The gallery stays, and the version moves on."""
-        if data is None:
-            self.learner.reset()
+        """Go back to a snapshot's learner, or to a new one. The gallery and the taught classes stay."""
+        saved = decode(data) if data else {}
+        if (state := saved.get("learner")) is None:
+            self._inner.reset()
         else:
-            self.learner.load_state_dict(decode(data)["learner"])
+            self._inner.load_state_dict(
+                state["learner"] if self._plan.method.teach and "taught" in state else state
+            )
+        if not self._plan.method.teach:  # a method that adds classes itself has gone back on them too
+            self._shown = saved.get("shown", [])
+            self._show_folder()
         self.learner.gap()
         self.version += 1
 
     def boundary(self) -> None:
         self.learner.boundary()
 
-    def teach(self, labels: dict[int, int | str]) -> int:
-        """Learn from those of the labelled frames that are still at hand, and return their number."""
-        frames, pixels = self._recent.take(labels if self.learning else ())
-        if frames:
-            self.version += self.learner.teach(
-                pixels.transpose(0, 3, 1, 2), [labels[frame] for frame in frames]
-            )
-        return len(frames)
+    def label(self, labels: dict[int, int | str]) -> int:
+        """Return the number of frames that were learned from."""
+        with self._counting_updates():
+            return self._teaching.label(labels) if self.learning else 0
+
+    def teach(self, examples: Examples) -> None:
+        with self._counting_updates():
+            self._teaching.show(examples)
+
+    def forget(self, name: str) -> None:
+        self._teaching.forget(name)
+        self.version += 1
+
+    def suggestions(self) -> list[dict[str, Any]]:
+        return self._teaching.suggestions()
 
     def enrol(self, examples: Examples) -> int:
         return self._recognition.enrol(examples)
 
-    def _answer(
-        self, pixels: NDArray[np.uint8], labels: Labels | None, learns: bool
-    ) -> dict[str, NDArray[Any]]:
+    @property
+    def _added(self) -> list[str]:
+        return self.learner.class_names[self.learner.source.num_classes :]
+
+    @contextmanager
+    def _counting_updates(self) -> Iterator[None]:
+        before = self.learner.version
+        yield
+        self.version += self.learner.version - before
+
+    def _show_folder(self) -> None:
+        """Teach those of the --examples that the learner has not been shown."""
+        if self._plan.examples:
+            new, self._shown = self._plan.examples.beyond(self._shown)
+            self.teach(new)
+
+    def _answer(self, pixels: NDArray[np.uint8], cue: Cue, span: slice) -> dict[str, NDArray[Any]]:
         plan, images, pending = self._plan, self.learner.accept(pixels.transpose(0, 3, 1, 2)), None
-        if self.learning and learns:
+        if self.learning and cue.learns:
             adapted, pending = self.learner.infer(images)
         else:
-            hurried = not learns and plan.method.kind.answers_slowly
+            hurried = not cue.learns and plan.method.kind.answers_slowly
             adapted = self.learner.glance(images) if hurried else self.learner.predict(images)
         frozen = (
             adapted
-            if plan.method.kind is Frozen
+            if plan.method.kind is Frozen and not plan.method.teach
             else self._frozen.predict(images)
             if self.in_shadow
             else None
@@ -184,7 +222,12 @@ class Adaptation:
         columns = {name: tensor.cpu().numpy() for name, tensor in tensors.items() if tensor is not None}
         columns["model_version"] = np.full(len(pixels), 0 if self.in_shadow else self.version)
         columns |= self._recognition.columns(adapted.features)
-        self._answered = _Answered(images, adapted, frozen, pending, labels)
+        if plan.takes_labels:
+            self._teaching.saw(cue.frames[span], pixels, adapted)
+        labels = cue.labels[span] if cue.labels and self.learning else None
+        self._answered = _Answered(
+            images, adapted, frozen, pending, labels and self._teaching.spelled(labels)
+        )
         return columns
 
     def _follow_up(self) -> None:
@@ -194,7 +237,7 @@ class Adaptation:
         self._answered, frozen = None, [-1] * len(answered.images)
         try:
             if self._monitor:
-                signals = self._monitor.observe(answered.images, answered.adapted, answered.frozen)
+                signals = self._monitor.observe(answered.images, self._own(answered.adapted), answered.frozen)
                 frozen, self._news.shifted = (
                     signals.frozen_classes.tolist(),
                     self._news.shifted or signals.shifted,
@@ -204,20 +247,30 @@ class Adaptation:
                     "estimated_accuracy_ratio": signals.accuracy_estimate,
                 }
                 self._gauges |= {name: value for name, value in readings.items() if value is not None}
-            if answered.pending:
-                self._update(answered.pending, answered.labels)
+            with self._counting_updates():
+                if answered.pending:
+                    self._update(answered.pending, answered.labels)
+                elif answered.labels:  # labels are too rare to pass over for lack of time
+                    self.learner.teach(answered.images, answered.labels)
         except torch.OutOfMemoryError:
             self._shrink(len(frozen))
         self._news.frozen += frozen
 
+    def _own(self, output: Output) -> Output:
+        """The answers among the model's own classes, on which alone the frozen model can be compared."""
+        logits = output.logits[:, : self.learner.source.num_classes]
+        if logits.shape == output.logits.shape:
+            return output
+        classes = output.classes.where(output.classes < logits.shape[1], logits.argmax(1))
+        return Output(logits, logits.softmax(1), classes, output.features)
+
     def _update(self, pending: Pending, labels: Labels | None) -> None:
-        learner, version, frames = self.learner, self.learner.version, self.learner.frames
-        skipped = Counter[Any](learner.skipped if isinstance(learner, Guard) else ())
-        learner.learn(pending, labels)
-        self.version += learner.version - version
-        if isinstance(learner, Guard):
-            self._news.guard_events += [event for event in learner.events if event.frame >= frames]
-            self._news.skipped += Counter[Any](learner.skipped) - skipped
+        guard = self._guard
+        frames, skipped = (guard.frames, Counter[Any](guard.skipped)) if guard else (0, Counter[Any]())
+        self.learner.learn(pending, labels)
+        if guard:
+            self._news.guard_events += [event for event in guard.events if event.frame >= frames]
+            self._news.skipped += Counter[Any](guard.skipped) - skipped
 
     def _shrink(self, failed: int) -> bool:
         """Halve the frames in one pass, unless there was only one."""

@@ -15,7 +15,7 @@ from stream_adapters.user_code import names_a_file
 from stream_engine.errors import RunError, UsageError
 from stream_engine.examples import read_examples
 from stream_engine.runtime.engine import Engine
-from stream_engine.runtime.job import Request, class_id
+from stream_engine.runtime.job import Request, class_name
 from stream_engine.runtime.lane import Lane
 
 T = TypeVar("T")
@@ -62,7 +62,10 @@ class Controls:
 
     def restore_points(self, lane: Lane) -> list[dict[str, float]]:
         """Newest first: the snapshot in memory, and those in checkpoints."""
-        times = {point.version: point.time for point in self._engine.keeper.restore_points(lane.name)}
+        times = {
+            point.version: point.time
+            for point in self._engine.keeper.restore_points(lane.name, lane.stream.recipe)
+        }
         if snapshot := lane.snapshot:
             times[snapshot.version] = snapshot.time
         return [{"version": version, "time": times[version]} for version in sorted(times, reverse=True)]
@@ -73,7 +76,12 @@ class Controls:
         limit, snapshot = lane.account.condition.version - 1 if to is None else to, lane.snapshot
         if snapshot is None or snapshot.version > limit:
             point = next(
-                (point for point in keeper.restore_points(lane.name) if point.version <= limit), None
+                (
+                    point
+                    for point in keeper.restore_points(lane.name, lane.stream.recipe)
+                    if point.version <= limit
+                ),
+                None,
             )
             if point is None:
                 versions = (
@@ -113,24 +121,39 @@ class Controls:
             self._run(lambda: self._engine.dormant.pop(stream, None))
         self._persist()
 
-    def label(self, labels: Iterable[tuple[str | None, int, int | str]]) -> dict[str, int]:
+    def label(self, labels: Iterable[tuple[str | None, int, int | str]]) -> dict[str, Any]:
         """Score (stream, frame, label), and pass them to learners that use them. A mistake refuses all."""
-        by_lane: dict[Lane, dict[int, int | str]] = defaultdict(dict)
+        by_lane: dict[Lane, dict[int, str]] = defaultdict(dict)
         for stream, frame, label in labels:
-            lane = self.lane(stream)
-            try:
-                label = class_id(label, lane.stream.model, lane.stream.feed)
-            except UsageError:  # a learner that takes labels also takes names of its own
-                if not (
-                    isinstance(label, str) and label.strip() and lane.stream.plan.method.kind.uses_labels
-                ):
-                    raise
-            if by_lane[lane].setdefault(frame, label) != label:
+            account = (lane := self.lane(stream)).account
+            name = class_name(label, account.class_names, account.classes, lane.stream.plan.takes_labels)
+            if by_lane[lane].setdefault(frame, name) != name:
                 raise UsageError(f"Frame {frame} of {lane.name} has two different labels. Keep one.")
-        totals = Counter(dict.fromkeys(("scored", "repeated", "unknown", "learned"), 0))
+        totals, added = Counter(dict.fromkeys(("scored", "repeated", "unknown", "learned"), 0)), []
         for lane, given in by_lane.items():
+            known = len(lane.account.class_names)
             totals.update(self._label(lane, given))
-        return dict(totals)
+            added += lane.account.class_names[known:]
+        if added:
+            self._persist()
+        return dict(totals) | {"added": added}
+
+    def teach(self, stream: str | None, name: str, images: list[bytes]) -> str:
+        """Show encoded images of a class, new or not."""
+        lane = self.lane(stream)
+        examples = read_examples([(image, name) for image in images], lane.stream.feed.fit)
+        message = f"An operator taught {name!r} with {len(examples.names)} images."
+        return self._intervene([lane], "teach", message, "teach", examples)
+
+    def forget(self, stream: str | None, name: str) -> str:
+        return self._intervene(
+            [self.lane(stream)], "forget", f"An operator had {name!r} forgotten.", "forget", name
+        )
+
+    def suggestions(self, stream: str | None) -> list[dict[str, Any]]:
+        """Recent frames that are worth naming."""
+        found: list[dict[str, Any]] = self._wait(self._run(lambda: self.lane(stream).ask("suggestions")))
+        return found
 
     def enrol(self, stream: str | None, name: str, images: list[bytes]) -> int:
         """Add encoded images of one object to a stream's gallery. Return the number that were new."""
@@ -153,20 +176,28 @@ class Controls:
         if known[0]:
             names = {key: int(entries[key][0]) for key in ("class_id", "adapted", "frozen", "label")}
             found |= {
-                key.replace("class_id", "class_name"): account.stream.model.class_names[value]
-                if value >= 0
+                key.replace("class_id", "class_name"): account.class_names[value]
+                if 0 <= value < len(account.class_names)
                 else None
                 for key, value in names.items()
             }
         found["model_version"] = int(entries["version"][0]) if known[0] else None
         return found | {"events": [asdict(event) for event in list(account.events) if event.frame <= frame]}
 
-    def _label(self, lane: Lane, given: dict[int, int | str]) -> dict[str, int]:
-        classes = {frame: label for frame, label in given.items() if isinstance(label, int)}
-        counts = self._run(lambda: lane.account.label(classes))
-        if lane.stream.plan.method.kind.uses_labels and not lane.finished:
-            counts["learned"] = self._wait(self._run(lambda: lane.act("teach", given, then=int)))
-        return counts
+    def _label(self, lane: Lane, given: dict[int, str]) -> dict[str, int]:
+        """The answers are scored as they were before any class was added, so such a frame counts as wrong."""
+        account, known, learned = lane.account, len(lane.account.class_names), 0
+
+        def taught(count: int) -> int:
+            account.note_classes(known)
+            return count
+
+        if lane.stream.plan.takes_labels and not lane.finished:
+            learned = self._wait(self._run(lambda: lane.act("label", given, then=taught)))
+        ids = {
+            frame: found for frame, name in given.items() if (found := account.classes.find(name)) is not None
+        }
+        return self._run(lambda: account.label(ids)) | {"learned": learned}
 
     def _intervene(self, lanes: list[Lane], kind: str, message: str, method: str, *arguments: Any) -> str:
         def act(lane: Lane) -> Future[None]:

@@ -169,7 +169,7 @@ class Engine:
 
     def _recover(self) -> None:
         for loss in self.workers.losses():
-            for lane in (self.lanes[name] for name in loss.streams):
+            for lane in (self.lanes[name] for name in loss.streams if not self.lanes[name].finished):
                 if self.stopping:  # a service manager's SIGTERM may have reached the actors too
                     lane.abandon()
                 else:
@@ -200,7 +200,8 @@ class Engine:
     def _refuse_requests(self) -> None:
         with suppress(queue.Empty):
             while True:
-                self._requests.get_nowait()[1].set_exception(RunError("The engine is stopping."))
+                if (done := self._requests.get_nowait()[1]).set_running_or_notify_cancel():
+                    done.set_exception(RunError("The engine is stopping."))
 
     def _capture(self) -> Checkpoint | None:
         self.sinks.flush(force=True)

@@ -12,12 +12,16 @@ from stream_sources.feed import Batch, Position
 
 
 class Intake:
-    def __init__(self, name: str, stream: Stream, workers: Workers, wake: threading.Event) -> None:
+    def __init__(
+        self, name: str, stream: Stream, workers: Workers, wake: threading.Event, start: Position
+    ) -> None:
         self._name, self._stream, self._workers, self._wake = name, stream, workers, wake
         self._call: Future[Any] | None = None
         self._pixels: Pixels = None
         self.asked_at = 0.0
-        self.seek(Position())
+        self.flowing = False
+        """Whether it is live and its last batch had frames. It then asks only when given its turn."""
+        self.seek(start)
 
     def seek(self, position: Position, *, lost: bool = False) -> None:
         """Open the source again. Unless its actor is `lost`, a call under way must end first, unheeded."""
@@ -37,6 +41,7 @@ class Intake:
         if not self._heeded or (batch := call.result()) is None:
             return None
         self.position, self.ended = batch.position, batch.last
+        self.flowing = self._stream.source.live and bool(batch.rows) and not batch.last
         return batch, self._pixels
 
     def ask(self, stop: bool) -> None:

@@ -24,6 +24,7 @@ from stream_engine.settings import Location, RunSettings
 from stream_engine.state.checkpoint import Recipe, SourceKind
 from stream_sources import Source, SourceError, open_source, open_sources
 from stream_sources.feed import FeedOptions
+from stream_sources.labels import Classes, OtherNames
 from stream_sources.readers.columns import Columns
 from stream_sources.region import Region
 
@@ -51,7 +52,7 @@ class Stream:
     model: Classifier
     plan: Plan
     recipe: Recipe
-    flagged: Sequence[int]
+    flagged: Sequence[str]
 
     @property
     def kind(self) -> SourceKind:
@@ -106,11 +107,23 @@ class Job:
 
     def _stream(self, request: Request, source: Source) -> Stream:
         settings, (model, digest) = request.settings, self.model(request.settings)
-        if (key := repr((id(model), settings.method, request.options, settings.guard))) not in self._methods:
-            self._methods[key] = checked_method(model, settings.method, request.options, settings.guard)
+        wanted = (
+            settings.method,
+            request.options,
+            settings.guard,
+            settings.teach or settings.examples is not None,
+        )
+        if (key := repr((id(model), wanted))) not in self._methods:
+            self._methods[key] = checked_method(model, *wanted)
         method = self._methods[key]
+        adds_classes = method.teach or method.kind.adds_classes
         feed = replace(feed_options(model, source.video, settings, settings.max_frames), fps=settings.fps)
-        flagged = [class_id(name, model, feed) for name in _listed(settings.flag)]
+        if method.teach or method.kind.uses_labels:
+            others: OtherNames = "taken" if method.teach else "expected"
+            feed = replace(feed, classes=Classes(model.class_names, model.card.aliases, others))
+        flagged = [
+            class_name(name, model.class_names, feed.classes, adds_classes) for name in _listed(settings.flag)
+        ]
         if len(flagged) > MOST_FLAGGED:
             raise UsageError(
                 f"At most {MOST_FLAGGED} classes can be flagged, since each has its own metrics."
@@ -127,12 +140,13 @@ class Job:
             shadow=DEFAULT_SHADOW if settings.shadow is None and watched else settings.shadow,
             in_shadow=settings.answer_with == "frozen",
             saved_classes=flagged if settings.save_flagged else (),
-            gallery=None if settings.gallery is None else _gallery(settings.gallery, feed),
+            gallery=None if settings.gallery is None else _named_images(settings.gallery, feed),
             unknown_below=settings.unknown_below,
             probe=None if settings.probe is None else read_examples(settings.probe, feed.fit),
+            examples=None if settings.examples is None else _named_images(settings.examples, feed),
         )
         shown = settings.model if isinstance(settings.model, str) else type(settings.model).__name__
-        recipe = Recipe(shown, digest, method.name, method.guard, asdict(method.options))
+        recipe = Recipe(shown, digest, method.name, method.guard, method.teach, asdict(method.options))
         return Stream(source, feed, settings, model, plan, recipe, flagged)
 
 
@@ -143,27 +157,32 @@ def plain_job(
     return Job([Request(name, source, settings, options) for name, source in given], settings, options)
 
 
-def checked_method(model: Classifier, name: str, options: Mapping[str, object], guard: bool) -> Method:
+def checked_method(
+    model: Classifier, name: str, options: Mapping[str, object], guard: bool, teach: bool = False
+) -> Method:
     """Build the learner once here, so that a model that it cannot adapt is refused before Ray starts."""
-    method = Method.for_model(model, name, options, guard)
+    method = Method.for_model(model, name, options, guard, teach)
     method.learner(model, seed=0)
     return method
 
 
-def class_id(name: int | str, model: Classifier, feed: FeedOptions) -> int:
-    """A class by its name or, failing that, its number."""
-    found = None if isinstance(name, int) else feed.classes.find(name)
-    if found is None and (text := str(name).strip()).isdecimal() and int(text) < model.num_classes:
+def class_name(label: int | str, names: Sequence[str], classes: Classes, may_be_new: bool) -> str:
+    """A class as it is spelled among the `names`, by its name or, failing that, its number."""
+    found, text = None if isinstance(label, int) else classes.find(label), str(label).strip()
+    if found is None and text.isdecimal() and int(text) < len(names):
         found = int(text)
-    if found is None:
-        raise UsageError(f"The model has no class {name!r}.{nearest(str(name), model.class_names)}")
-    return found
+    if found is not None:
+        return names[found]
+    if may_be_new and isinstance(label, str) and text:
+        return text
+    hint = nearest(text, names) or " To add classes, start the stream with --teach." * (not may_be_new)
+    raise UsageError(f"The model has no class {label!r}.{hint}")
 
 
-def _gallery(given: Location, feed: FeedOptions) -> Examples:
-    """An empty folder makes a gallery to fill while running."""
+def _named_images(given: Location, feed: FeedOptions) -> Examples:
+    """The folder may be empty, for images that are added while running."""
     if (folder := Path(given).expanduser()).is_dir() and not any(folder.glob("[!.]*")):
-        return Examples(torch.empty(0, 3, *feed.fit.size, dtype=torch.uint8), [], [], [])
+        return Examples(torch.empty(0, 3, *feed.fit.size, dtype=torch.uint8), [], [], [], [])
     return read_examples(given, feed.fit)
 
 

@@ -25,10 +25,19 @@ class Plan:
     shadow: float | None = None
     """None turns the monitor off."""
     in_shadow: bool = False
-    saved_classes: Sequence[int] = ()
+    saved_classes: Sequence[str] = ()
     gallery: Examples | None = None
     unknown_below: float | None = None
     probe: Examples | None = None
+    examples: Examples | None = None
+
+    @property
+    def takes_labels(self) -> bool:
+        return self.method.teach or self.method.kind.uses_labels
+
+    @property
+    def adds_classes(self) -> bool:
+        return self.method.teach or self.method.kind.adds_classes
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,8 @@ class Answers:
     columns: dict[str, NDArray[Any]]
     adapted: NDArray[np.int64]
     """The learner's classes, which are not the answers while it runs in the shadow."""
+    added_classes: Sequence[str]
+    """The names of the classes beyond the model's own."""
     seconds: float
     pictures: dict[int, bytes]
     """Frames to save, by number."""
@@ -74,6 +85,7 @@ class Condition:
     in_shadow: bool = False
     fallen_back: bool | None = None
     gauges: dict[str, float] = field(default_factory=dict)
+    added_classes: Sequence[str] = ()
 
 
 @dataclass

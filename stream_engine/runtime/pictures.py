@@ -26,7 +26,6 @@ class RecentFrames:
         while len(self._images) * pixels[0].nbytes > RECENT_BYTES:
             self._images.popitem(last=False)
 
-    def take(self, frames: Iterable[int]) -> tuple[list[int], Image]:
-        """Those that are here, with their pixels. Each is given once."""
-        found = [frame for frame in frames if frame in self._images]
-        return found, np.array([self._images.pop(frame) for frame in found], np.uint8)
+    def take(self, frames: Iterable[int]) -> dict[int, Image]:
+        """Those that are here. Each is given once."""
+        return {frame: self._images.pop(frame) for frame in frames if frame in self._images}

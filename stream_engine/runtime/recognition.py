@@ -1,6 +1,5 @@
 """A stream's gallery and probe."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,19 +16,21 @@ class Recognition:
     """An image is enrolled once under a name, however often its folder is read again."""
 
     def __init__(self, learner: Learner[Any], plan: Plan) -> None:
-        self._plan, self._enrolled = plan, set[str]()
+        self._plan, self._enrolled = plan, list[str]()
         self._gallery = Gallery(learner, threshold=plan.unknown_below) if plan.gallery else None
         self._probe = Probe(learner) if plan.probe else None
         self._dormant: dict[str, Any] = {}
 
     def begin(self, state: Mapping[str, Any]) -> None:
         """Continue from a snapshot, and add what is new in the folders."""
-        saved = {key: state[key] for key in ("gallery", "enrolled") if key in state}
-        if self._gallery is None:
-            self._dormant = saved  # a run without --gallery must not lose it
-        elif saved:
-            self._gallery.load_state_dict(saved["gallery"])
-            self._enrolled = set(saved["enrolled"])
+        self._enrolled, carried = state.get("enrolled", []), state.get("carried", {}).get("gallery")
+        if self._gallery is None:  # a run without --gallery must not lose it
+            self._dormant = {"carried": {"gallery": carried}} if carried else {}
+            self._dormant |= {key: state[key] for key in ("gallery", "enrolled") if key in state}
+        elif "gallery" in state:
+            self._gallery.load_state_dict(state["gallery"])
+        elif carried and carried[1]:
+            self._gallery.enrol(*carried)
         if self._plan.gallery:
             self.enrol(self._plan.gallery)
         if self._probe is not None and self._plan.probe:
@@ -38,20 +39,17 @@ class Recognition:
     def state_dict(self) -> dict[str, Any]:
         if self._gallery is None:
             return self._dormant
-        return {"gallery": self._gallery.state_dict(), "enrolled": sorted(self._enrolled)}
+        return {"gallery": self._gallery.state_dict(), "enrolled": self._enrolled}
 
     def enrol(self, examples: Examples) -> int:
         """Return the number of images that were new."""
         if self._gallery is None:
             raise AdapterError("The stream has no gallery. Start it with --gallery; the folder may be empty.")
-        digests = {
-            hashlib.sha256(image.numpy().tobytes() + name.encode()).hexdigest()[:32]: row
-            for row, (image, name) in enumerate(zip(examples.images, examples.names, strict=True))
-        }
-        if rows := [row for digest, row in digests.items() if digest not in self._enrolled]:
-            self._gallery.enrol(examples.images[rows], [examples.names[r] for r in rows])
-            self._enrolled |= digests.keys()
-        return len(rows)
+        new, enrolled = examples.beyond(self._enrolled)
+        if new.names:
+            self._gallery.enrol(new.images, new.names)
+        self._enrolled = enrolled
+        return len(new.names)
 
     def columns(self, features: Tensor | None) -> dict[str, NDArray[Any]]:
         if self._gallery is None or features is None:

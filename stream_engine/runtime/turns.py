@@ -17,14 +17,16 @@ HOLD_SECONDS = 0.03  # A source that has not handed over by then has no frames r
 
 def give_turns(lanes: Collection[Lane], workers: Workers) -> bool:
     """Serve those that have waited longest. Return whether any must wait on."""
-    if not (waiting := [lane for lane in lanes if lane.awaits_turn]):
-        return False
+    flowing = [lane for lane in lanes if lane.intake.flowing and not (lane.finished or lane.intake.ended)]
+    waiting = [lane for lane in flowing if not (lane.calls or lane.intake.busy)]
     recently = time.monotonic() - HOLD_SECONDS
     held = Counter(
-        workers.adapter_of(lane.name) for lane in lanes if not lane.finished and lane.holds_turn(recently)
+        workers.adapter_of(lane.name)
+        for lane in (flowing if waiting else ())
+        if lane.calls or (lane.intake.busy and lane.intake.asked_at > recently)
     )
-    for lane in sorted(waiting, key=lambda lane: lane.asked_at):
+    for lane in sorted(waiting, key=lambda lane: lane.intake.asked_at):
         if held[adapter := workers.adapter_of(lane.name)] < TURNS:
             held[adapter] += 1
-            lane.take_turn()
-    return any(lane.awaits_turn for lane in waiting)
+            lane.intake.ask(stop=False)
+    return not all(lane.intake.busy for lane in waiting)

@@ -25,6 +25,7 @@ class Recipe:
     weights: str
     method: str
     guard: bool
+    teach: bool
     options: dict[str, Any]
 
 
@@ -108,14 +109,11 @@ def _record(entry: dict[str, Any]) -> Record:
     return Record(**entry | typed)
 
 
-def check_fit(name: str, saved: Recipe, wanted: Recipe) -> None:
-    """Refuse a state that another model or method made."""
-    remedy = "Use another --state directory, or give the stream another name."
+def misfit(saved: Recipe, wanted: Recipe) -> str | None:
+    """Why a state cannot serve, as the end of a sentence, if it cannot."""
     if saved.weights != wanted.weights:
-        raise UsageError(
-            f"The state of the stream {name} was made with another model: {saved.model}, with other weights, "
-            f"size, mean or std than {wanted.model} has now. {remedy}"
-        )
+        return f"was made with another model: {saved.model}, with other weights, size, mean or std than now"
     if (saved.method, saved.guard) != (wanted.method, wanted.guard):
         was, now = (each.method + ("" if each.guard else " without the guard") for each in (saved, wanted))
-        raise UsageError(f"The state of the stream {name} belongs to the method {was}, not {now}. {remedy}")
+        return f"belongs to the method {was}, not {now}"
+    return "was made with --teach" if saved.teach and not wanted.teach else None

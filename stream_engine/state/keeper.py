@@ -11,7 +11,7 @@ from stream_engine.errors import RunError, UsageError, one_line
 from stream_engine.monitoring.events import Alarms
 from stream_engine.output.disk import sync
 from stream_engine.runtime.lane import Lane
-from stream_engine.state.checkpoint import Checkpoint, Snapshot
+from stream_engine.state.checkpoint import Checkpoint, Recipe, Snapshot, misfit
 from stream_engine.state.store import Damaged, Store, history
 
 _PATIENCE_SECONDS = 10  # after which a stream whose actor is away goes in with its older snapshot
@@ -21,6 +21,7 @@ class RestorePoint(NamedTuple):
     version: int
     time: float
     checkpoint: int
+    recipe: Recipe
 
 
 class Keeper:
@@ -74,12 +75,16 @@ class Keeper:
             self._writing = self._thread.submit(self._serve, capture(), self._served)
 
     def write_now(self, checkpoint: Checkpoint) -> None:
-        self._thread.submit(self._write, checkpoint).result()
+        number = self._thread.submit(self._write, checkpoint).result()
+        for wish in (*self._wishes, *self._served):
+            if not wish.done():
+                wish.set_result(number)
 
-    def restore_points(self, stream: str) -> list[RestorePoint]:
-        """Newest first, one for each version."""
+    def restore_points(self, stream: str, recipe: Recipe) -> list[RestorePoint]:
+        """Those that this recipe can use: newest first, one for each version."""
         points = (streams[stream] for streams in list(self._points.values()) if stream in streams)
-        return sorted({point.version: point for point in points}.values(), reverse=True)
+        by_version = {point.version: point for point in points if not misfit(point.recipe, recipe)}
+        return [by_version[version] for version in sorted(by_version, reverse=True)]
 
     def fetch(self, stream: str, point: RestorePoint) -> Snapshot:
         assert self.store is not None
@@ -127,8 +132,9 @@ class Keeper:
         return number
 
     def _index(self, number: int, checkpoint: Checkpoint) -> None:
-        snapshots = {name: record.snapshot for name, record in checkpoint.streams.items()}
         points = {
-            name: RestorePoint(each.version, each.time, number) for name, each in snapshots.items() if each
+            name: RestorePoint(record.snapshot.version, record.snapshot.time, number, record.recipe)
+            for name, record in checkpoint.streams.items()
+            if record.snapshot
         }
         self._points = self._points | {number: points}

@@ -4,11 +4,13 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
+from stream_adapters import taught_examples
 from stream_engine.errors import UsageError
 from stream_engine.monitoring.events import Event
 from stream_engine.output.formats import Row
 from stream_engine.runtime.job import Stream
-from stream_engine.state.checkpoint import Record, check_fit
+from stream_engine.state.checkpoint import Record, Snapshot, misfit
+from stream_engine.state.encoding import decode, encode
 from stream_sources.feed import Position
 
 LEAP = 100_000  # frames
@@ -50,7 +52,13 @@ def record_for(name: str, stream: Stream, saved: Record | None, appending: bool)
     fresh = Record(stream.recipe, stream.source.identity, stream.kind)
     if saved is None:
         return fresh
-    check_fit(name, saved.recipe, fresh.recipe)
+    if reason := misfit(saved.recipe, fresh.recipe):
+        if not stream.settings.change_model:
+            raise UsageError(
+                f"The state of the stream {name} {reason}. Use another --state directory, or pass "
+                "--change-model to keep its place, gallery and taught classes, and start its learner afresh."
+            )
+        saved = _carried_over(name, saved, stream)
     record = replace(saved, recipe=fresh.recipe, source=fresh.source, kind=fresh.kind)
     if (saved.source, saved.kind) != (fresh.source, fresh.kind) and stream.source.seekable:
         if appending and saved.delivered.frame:
@@ -69,3 +77,23 @@ def record_for(name: str, stream: Stream, saved: Record | None, appending: bool)
         message += f", and other values of {', '.join(changed)}"
     event = Event(time.time(), record.delivered.frame, record.snapshot.version, "resumed", f"{message}.")
     return replace(record, events=[*record.events, event])
+
+
+def _carried_over(name: str, saved: Record, stream: Stream) -> Record:
+    """Only named images mean anything to another model. It embeds them again."""
+    old = decode(saved.snapshot.data) if saved.snapshot else {}
+    carried, version = dict(old.get("carried", {})), saved.version + 1
+    if "learner" in old and (taught := taught_examples(old["learner"])) and taught[1]:
+        carried["taught"] = taught
+    if "gallery" in old:
+        carried["gallery"] = old["gallery"]["images"], old["gallery"]["names"]
+    if "taught" in carried and not stream.plan.adds_classes:
+        raise UsageError(f"The stream {name} has taught classes, which would be lost. Pass --teach too.")
+    data = encode({"carried": carried, "enrolled": old.get("enrolled", []), "version": version})
+    message = (
+        f"The model is now {stream.recipe.model}, with {stream.recipe.method}; the learner starts afresh."
+    )
+    event = Event(time.time(), saved.delivered.frame, version, "new_model", message)
+    snapshot = Snapshot(saved.delivered, version, event.time, data)
+    events = [*saved.events, event]
+    return replace(saved, recipe=stream.recipe, snapshot=snapshot, version=version, events=events, ledger=b"")

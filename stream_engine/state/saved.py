@@ -11,7 +11,7 @@ from stream_adapters.registry import Method
 from stream_adapters.user_code import names_a_file
 from stream_engine.errors import UsageError
 from stream_engine.runtime.model import weights_digest
-from stream_engine.state.checkpoint import check_fit
+from stream_engine.state.checkpoint import misfit
 from stream_engine.state.encoding import decode
 from stream_engine.state.store import Store
 
@@ -38,11 +38,13 @@ def saved_learner(
     recipe, snapshot = found[stream]
     if method is None and names_a_file(recipe.method):
         raise UsageError(f"The stream {stream} used a method from a file. Give --method {recipe.method}.")
-    wanted = replace(
-        recipe, model="the one given", weights=weights_digest(model), method=method or recipe.method
-    )
-    check_fit(stream, recipe, wanted)
+    if reason := misfit(
+        recipe, replace(recipe, weights=weights_digest(model), method=method or recipe.method)
+    ):
+        raise UsageError(
+            f"The state of the stream {stream} {reason}. Give the options that it was made with."
+        )
     state = decode(snapshot.data)
-    learner = Method.for_model(model, recipe.method, recipe.options, recipe.guard).learner(model, seed=0)
-    learner.load_state_dict(state["learner"])
+    made = Method.for_model(model, recipe.method, recipe.options, recipe.guard, recipe.teach)
+    (learner := made.learner(model, seed=0)).load_state_dict(state["learner"])
     return learner, state.get("gallery")

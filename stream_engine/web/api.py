@@ -1,5 +1,6 @@
 """The HTTP API. A stream is named in the query or the body, since its name may hold any character."""
 
+import base64
 import time
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -51,8 +52,11 @@ class Labels(Body):
     labels: list[Label]
 
 
-class Enrolment(Target):
+class Named(Target):
     name: Annotated[str, Field(pattern=r"\S")]
+
+
+class Enrolment(Named):
     images: Annotated[list[Base64Bytes], Field(min_length=1)]
 
 
@@ -127,13 +131,27 @@ def router(engine: Engine) -> APIRouter:
         return {"message": f"Removed {body.stream}."}
 
     @api.post("/labels")
-    def labels(body: Labels) -> dict[str, int]:
+    def labels(body: Labels) -> dict[str, Any]:
         return controls.label((each.stream, each.frame, each.label) for each in body.labels)
 
     @api.post("/enrol")
     def enrol(body: Enrolment) -> dict[str, str]:
         count = controls.enrol(body.stream, body.name.strip(), body.images)
         return {"message": f"Enrolled {count} new of {len(body.images)} images as {body.name.strip()}."}
+
+    @api.post("/teach")
+    def teach(body: Enrolment) -> dict[str, str]:
+        return {"message": controls.teach(body.stream, body.name.strip(), body.images)}
+
+    @api.post("/forget")
+    def forget(body: Named) -> dict[str, str]:
+        return {"message": controls.forget(body.stream, body.name.strip())}
+
+    @api.get("/suggestions")
+    def suggestions(stream: str | None = None) -> list[dict[str, Any]]:
+        return [
+            each | {"jpeg": base64.b64encode(each["jpeg"]).decode()} for each in controls.suggestions(stream)
+        ]
 
     @api.post("/{action}")
     def switch(action: Switch, body: Target) -> dict[str, str]:

@@ -119,7 +119,7 @@ def test_late_labels_reach_a_learner_that_uses_them_while_their_frames_are_kept(
     with running({"a": Tap()}, method="vinil-labels") as run:
         run.feed("a", IMAGES)
         counts = run.post("labels", labels=[{"frame": n, "label": ["a", "my cup"][n % 2]} for n in range(64)])
-        assert counts == {"scored": 32, "repeated": 0, "unknown": 0, "learned": 40}
+        assert counts == {"scored": 32, "repeated": 0, "unknown": 0, "learned": 40, "added": []}
         assert min(versions(run.feed("a", IMAGES))) > 0
 
 

@@ -134,3 +134,18 @@ def test_another_page_in_the_browser_gets_neither_frames_nor_controls(page):
         page.goto(run.url)
         assert page.evaluate(ATTEMPTS, run.url) == [True, True]
         elsewhere.shutdown()
+
+
+def test_an_operator_picks_offered_frames_and_names_them(page):
+    with running({"a": Tap()}, teach=True) as run:
+        run.feed("a", IMAGES)
+        page.goto(run.url)
+        page.get_by_role("button", name="Teach a class").click()
+        expect(page.locator(".offers img").first).to_have_js_property("naturalWidth", 8)
+        (picked := page.get_by_role("checkbox").first).check()
+        frame = int(picked.get_attribute("value"))
+        page.get_by_label("Class of the picked frames").fill(ODD)
+        page.get_by_role("button", name="Teach", exact=True).click()
+        expect(page.locator("#toast")).to_have_text(f"Learned from 1 frames. New class: {ODD}.")
+        expect(part(page, "extras")).to_contain_text(f"added classes: {ODD}")
+        assert run.feed("a", IMAGES[frame : frame + 1])[0]["class_name"] == ODD

@@ -79,10 +79,11 @@ class ImageFiles(Folder):
 
 
 def folder_labels(folders: Iterable[str], classes: Classes) -> dict[str, str]:
-    """Subfolders' names are labels if at least half of them name classes."""
+    """Subfolders' names are labels if at least half of them name classes, or the learner lives on labels."""
     labels = {folder: folder.rpartition(os.sep)[2] for folder in folders if folder}
     names = set(labels.values())
-    return labels if 2 * sum(classes.find(name) is not None for name in names) >= len(names) else {}
+    known = sum(classes.find(name) is not None for name in names)
+    return labels if classes.other_names == "expected" or 2 * known >= len(names) else {}
 
 
 def _found(paths: Iterable[str], text: str) -> Names:

@@ -3,6 +3,7 @@
 import { call, order } from "./api.js";
 import { SPAN, drawChart } from "./chart.js";
 import { clock, count, duration, element, percent, toneOf } from "./format.js";
+import { connectNaming } from "./naming.js";
 
 const PHASES = { running: "good", starting: "", ended: "", recovering: "warn", offline: "bad", failed: "bad" };
 const LEGENDS = { adapted: "adapted", frozen: "frozen", estimate: "estimated accuracy", agreement: "agreement" };
@@ -40,6 +41,7 @@ export class Card {
     const { learning, serving, points, rollback, reset, remove, label } = this.parts;
     const send = (path, button, more) => order(path, { stream: name, ...more }, button);
     this.parts.name.textContent = name;
+    connectNaming(name, this.parts.teach, this.parts.naming);
     learning.onclick = () => send(learning.value, learning);
     serving.onclick = () => send(serving.value, serving);
     rollback.onclick = () => confirm(`Roll ${name} back to version ${points.value}?`) && send("rollback", rollback, { to: +points.value });
@@ -76,6 +78,10 @@ export class Card {
     const flagged = stream.flagged.map(({ class_name, frames, recall, false_alarms }) =>
       `${class_name}: ${count(frames)} frames` + (recall === null ? "" : `, recall ${percent(recall)}`) +
       (false_alarms === null ? "" : `, false alarms ${percent(false_alarms)}`));
+    const taught = stream.added_classes.length ? [`added classes: ${stream.added_classes.slice(-12).join(", ")}`] : [];
+    for (const origin of stream.new_accuracy === null ? [] : ["base", "new"]) {
+      if (stream[`${origin}_accuracy`] !== null) taught.push(`${origin} classes ${percent(stream[`${origin}_accuracy`])} right`);
+    }
     const gauges = Object.entries(stream.gauges).filter(([name]) => name in GAUGES).map(([name, value]) => GAUGES[name](value));
     const texts = {
       method: stream.method,
@@ -89,7 +95,7 @@ export class Card {
       dropped: count(lost.reduce((sum, [, frames]) => sum + frames, 0)),
       shift: stream.shift?.toFixed(2) ?? "–",
       version: count(stream.version),
-      extras: [...flagged, ...gauges].join(" · "),
+      extras: [...taught, ...flagged, ...gauges].join(" · "),
     };
     for (const [name, text] of Object.entries(texts)) {
       if (this.parts[name].textContent !== text) this.parts[name].textContent = text;
@@ -122,7 +128,7 @@ export class Card {
       element("time", "", `${clock(event.time)} · frame ${count(event.frame)} · version ${count(event.version)}`), event.message)));
   }
 
-  #controls({ modes, phase, restore_points, method }) {
+  #controls({ modes, phase, restore_points, method, teaches }) {
     const { learning, serving, points, rollback, reset } = this.parts;
     const paused = modes.includes("frozen"), shadowed = modes.includes("in shadow");
     if (this.#changed("modes", modes.join())) {
@@ -134,8 +140,9 @@ export class Card {
       points.replaceChildren(...restore_points.map(({ version, time }) => new Option(`version ${count(version)}, ${clock(time)}`, version, false, `${version}` === chosen)));
     }
     for (const control of [learning, serving, points, rollback, reset]) {
-      control.disabled = ["ended", "failed"].includes(phase) || method === "frozen";
+      control.disabled = ["ended", "failed"].includes(phase) || (method === "frozen" && !teaches);
     }
+    this.parts.teach.hidden = !teaches;
     points.hidden = !restore_points.length;
     rollback.disabled ||= points.hidden;
   }
