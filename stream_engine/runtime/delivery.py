@@ -20,9 +20,10 @@ class Delivery:
         self._account, self._sinks, self._began_at = account, sinks, time.monotonic()
         self.position, self.answered_paths = record.delivered, set(record.answered_paths)
         self._taken = self._learned = record.delivered.frame
+        self._replays = account.stream.kind == "replayable"
 
     def taken(self, batch: Batch, idle: bool) -> None:
-        if batch.position.frame > self._taken or self._account.stream.kind != "replayable":
+        if batch.position.frame > self._taken or not self._replays:
             self._taken = batch.position.frame
             self._account.taken(batch)
         if idle and time.monotonic() - self._began_at > _CATCH_UP_SECONDS:
@@ -30,7 +31,8 @@ class Delivery:
 
     def answered(self, flight: Flight, answers: Answers) -> pa.RecordBatch | None:
         batch, account, rows = flight.batch, self._account, None
-        new = [row.frame >= self.position.frame and row.path not in self.answered_paths for row in batch.rows]
+        first = self.position.frame if self._replays else 0
+        new = [row.frame >= first and row.path not in self.answered_paths for row in batch.rows]
         self.answered_paths.difference_update(row.path for row in batch.rows)
         if any(new):
             answers = answers.of(np.array(new))
@@ -43,6 +45,6 @@ class Delivery:
         return rows
 
     def learned(self, batch: Batch, learned: Learned) -> None:
-        if batch.position.frame > self._learned:
+        if batch.position.frame > self._learned or not self._replays:
             self._learned = batch.position.frame
             self._account.learned(batch.rows, learned)

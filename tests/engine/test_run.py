@@ -184,3 +184,20 @@ def test_a_stream_that_is_behind_is_answered_without_most_updates():
     options = TINY | {"method": "cotta", "gate": 1, "guard": False, "batch_size": 16, "max_frames": 640}
     rows = rows_of(se.run(Flood(), model=Ponderous(*tiny_net()), **options))
     assert len(rows) == 640 and 1 <= rows[-1]["model_version"] <= 5
+
+
+class Flickering(Source):
+    """Two outages in quick succession, so that one take finds frames from both sides of a gap."""
+
+    name, live, portable = "flickering", True, False
+
+    def frames(self, reading):
+        for index, image in enumerate(pictures(9)):
+            if index in (3, 6):
+                reading.lost("Gone.")
+            yield Frame(image)
+
+
+def test_frames_on_either_side_of_a_gap_are_all_answered():
+    batches = list(se.run(Flickering(), model=tiny_net(), **TINY))
+    assert [row["frame"] for row in rows_of(batches)] == list(range(9)) and len(batches) >= 3
