@@ -15,6 +15,7 @@ from stream_adapters.learner import Answer, Learner, Output
 from stream_adapters.models.load import load_model
 from stream_adapters.options import Options, option
 from stream_adapters.registry import adapt, find_method, method_names
+from stream_adapters.teaching.teachable import Teachable, taught_examples, usefulness
 
 __all__ = [
     "AdapterError",
@@ -34,9 +35,12 @@ __all__ = [
     "Probe",
     "SelfSupervisedLearner",
     "SelfSupervisedOptions",
+    "Teachable",
     "adapt",
     "find_method",
     "load_model",
     "method_names",
     "option",
+    "taught_examples",
+    "usefulness",
 ]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stream_adapters.batch_learner import BatchLearner
+from stream_adapters.class_list import spread_out
 from stream_adapters.labels import Label, Labels
 from stream_adapters.learner import Answer, Images, Learner, Output, Pending, autograd, plain_answer
 from stream_adapters.methods.frozen import Frozen
@@ -25,6 +26,7 @@ RETRY_EVERY = 512  # Frames after which a learner that is still losing starts ag
 PAUSE = 2048  # Frames for which a second collapse in a row suspends the learner. Each further one: 4 times.
 STREAK = 8  # Blank or repeated frames in a row that make an event.
 KEPT_EVENTS = 256
+FLAGS = ("uses_labels", "adds_classes", "learns_features")
 
 
 class GuardEvent(NamedTuple):
@@ -49,7 +51,7 @@ class Guard(Learner[Any]):
 
     def __init__(self, learner: Learner[Any]) -> None:
         self.learner, self._wrapped = learner, False
-        vars(self).update(uses_labels=learner.uses_labels, learns_features=learner.learns_features)
+        vars(self).update({flag: getattr(learner, flag) for flag in FLAGS})
         super().__init__(learner.name, learner.source, learner.options, learner.seed)
         self.frames, self.version = learner.frames, learner.version
 
@@ -74,13 +76,18 @@ class Guard(Learner[Any]):
         return bool(self._state["losing"] or self._state["paused"])
 
     @property
+    def class_names(self) -> list[str]:
+        return self.learner.class_names
+
+    @property
     def feature_size(self) -> int:
         return self.learner.feature_size
 
     @property
     def embedding_version(self) -> tuple[int, int]:
         jumps = sum(count for kind, count in self.counts.items() if kind not in ("blank", "frozen_picture"))
-        return jumps, 0 if self.fallen_back else self.learner.embedding_version[1]
+        era, version = self.learner.embedding_version
+        return jumps + era, 0 if self.fallen_back else version
 
     def build(self) -> None:
         if self._wrapped:
@@ -144,8 +151,17 @@ class Guard(Learner[Any]):
                 stand_in = everything or plain_answer(self.source, images)
         work = _Work(flaws, pending, diverged, probes, losing)
         if stand_in is None:
-            return Answer(logits, features=output.features, smoothed=output.smoothed, work=work)
+            return Answer(
+                logits,
+                features=output.features,
+                smoothed=output.smoothed,
+                work=work,
+                evidence=output.evidence,
+            )
         smoothed = None if output.smoothed is None else self._output(stand_in).classes
+        if (classes := len(self.class_names)) > self.source.num_classes:
+            own = range(self.source.num_classes)
+            stand_in = replace(stand_in, logits=spread_out(stand_in.logits, own, classes))
         return replace(stand_in, smoothed=smoothed, work=work)
 
     def learn(self, pending: Pending, labels: Labels | None = None) -> None:

@@ -40,6 +40,8 @@ class Output:
     classes: Tensor
     features: Tensor | None = None
     smoothed: Tensor | None = None
+    evidence: Tensor | None = None
+    """The features that the logits were made from, if a method has adapted them apart from `features`."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Answer:
     features: Tensor | None = None
     smoothed: Tensor | None = None
     work: Any = None
+    evidence: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,8 @@ class Learner(ABC, Generic[OptionsT]):
     """Whether `model` alone holds what the method has learned."""
     uses_labels: ClassVar[bool] = False
     """Whether `study` learns from labels. No other method is ever shown one."""
+    adds_classes: ClassVar[bool] = False
+    """Whether a label with a new name adds a class to `class_names`."""
     learns_features: ClassVar[bool] = False
     """Whether the method's product is its embedding, and not better answers."""
 
@@ -291,11 +296,12 @@ class Learner(ABC, Generic[OptionsT]):
     def _output(self, answer: Answer) -> Output:
         logits = answer.logits.detach().clone()  # the caller may change it before learn()
         probs, threshold = logits.softmax(1), self.source.card.threshold
+        threshold = threshold if logits.shape[1] == 2 else None  # a class may have been added
         classes = logits.argmax(1) if threshold is None else (probs[:, 1] >= threshold).long()
         # A network may fold patches into the batch before its last layer. It then has no embedding.
         whole = answer.features is not None and len(answer.features) == len(logits)
         features = answer.features.detach() if answer.features is not None and whole else None
-        return Output(logits, probs, classes, features, answer.smoothed)
+        return Output(logits, probs, classes, features, answer.smoothed, answer.evidence if whole else None)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from stream_adapters.learner import Learner, autograd
 from stream_adapters.models.card import card_of
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.options import Options, resolve
+from stream_adapters.teaching.teachable import Teachable
 from stream_adapters.user_code import import_object, names_a_file
 
 ENTRY_POINT_GROUP = "stream_engine.methods"
@@ -67,17 +68,21 @@ class Method:
     kind: type[Learner[Any]]
     options: Options
     guard: bool
+    teach: bool = False
 
     @classmethod
-    def for_model(cls, source: Classifier, name: str, options: Mapping[str, object], guard: bool) -> "Method":
+    def for_model(
+        cls, source: Classifier, name: str, options: Mapping[str, object], guard: bool, teach: bool = False
+    ) -> "Method":
         kind = find_method(name)
-        return cls(name, kind, resolve(kind.options_type, options, source.regime, name), guard)
+        return cls(name, kind, resolve(kind.options_type, options, source.regime, name), guard, teach)
 
     def learner(self, source: Classifier, seed: int) -> Learner[Any]:
         """A new learner on `source`, whose weights any number of learners can share."""
         keep_freed_memory()
         learner = self.kind(self.name, source, self.options, seed)
-        return Guard(learner) if self.guard else learner
+        learner = Guard(learner) if self.guard else learner
+        return Teachable(learner) if self.teach and not self.kind.adds_classes else learner
 
 
 def adapt(
@@ -92,6 +97,7 @@ def adapt(
     device: str | torch.device | None = None,
     seed: int = 0,
     guard: bool = False,
+    teach: bool = False,
     **options: object,
 ) -> Learner[Any]:
     """A learner on a copy of `model`, which is left untouched.
@@ -99,6 +105,7 @@ def adapt(
     `mean` and `std` are needed unless the model came from `load_model` or timm. With a `size`, images of
     another size are resized whole. `threshold` is the probability from which a two-class model answers
     class 1. The device is the model's own by default. `guard` wraps the learner in a `Guard`.
+    With `teach`, a label with a new name adds a class; see `Teachable`.
     Other keywords are the method's options.
     """
     if not isinstance(model, nn.Module):
@@ -109,7 +116,7 @@ def adapt(
     where = pick_device(device or next(model.parameters(), torch.empty(0)).device)
     with autograd(False):
         source = Classifier(model, card, where)
-    return Method.for_model(source, method, options, guard).learner(source, seed)
+    return Method.for_model(source, method, options, guard, teach).learner(source, seed)
 
 
 def _registered() -> dict[str, EntryPoint]:

@@ -95,13 +95,14 @@ class Auto(Learner[AutoOptions]):
         restored, levels = self.restorer(images, pace)
         with self.familiarity.reading(self.source, self.model) as first_layer:
             plain = plain_answer(self.source, images)
-            adapted, reading = self.tracker(restored if self.options.restore else images, pace)
+            with self.model.features() as found:
+                adapted, reading = self.tracker(restored if self.options.restore else images, pace)
         frozen = plain.logits
         both = torch.stack([frozen, adapted])
         comparison = torch.cat([compare(frozen, adapted), movement(both, self.last["logits"]).T], 1)
         weight = self._weight(comparison, levels, first_layer, pace)
-        logits = frozen.lerp(adapted, weight) if self.options.contest else adapted
-        logits = torch.where(logits.isfinite().all(1, keepdim=True), logits, frozen)
+        logits = self._mixed(frozen, adapted, weight)
+        evidence = None if plain.features is None else self._mixed(plain.features, found[0], weight)
         smoothed, filter_state = self.filter(logits)
         work = Work(
             pace,
@@ -113,7 +114,7 @@ class Auto(Learner[AutoOptions]):
             both[:, -1:].nan_to_num(0, 0, 0),
             filter_state,
         )
-        return Answer(logits, features=plain.features, smoothed=smoothed, work=work)
+        return Answer(logits, features=plain.features, smoothed=smoothed, work=work, evidence=evidence)
 
     def update(self, images: Tensor, answer: Answer) -> int:
         work: Work = answer.work
@@ -126,6 +127,10 @@ class Auto(Learner[AutoOptions]):
         self.last["logits"] = work.last_logits
         self.filter.load_state_dict(work.filter_state)
         return 1
+
+    def _mixed(self, frozen: Tensor, adapted: Tensor, weight: Tensor) -> Tensor:
+        mixed = frozen.lerp(adapted, weight) if self.options.contest else adapted
+        return torch.where(mixed.isfinite().all(1, keepdim=True), mixed, frozen)
 
     def _weight(self, comparison: Tensor, levels: Tensor, first_layer: Tensor, pace: float) -> Tensor:
         means = self.contest.including(comparison, pace * len(comparison))

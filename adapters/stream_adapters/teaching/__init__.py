@@ -1,0 +1,1 @@
+"""New classes from a few named frames, beside any label-free learner. See docs/new-classes.md."""
