@@ -85,7 +85,7 @@ def photos(shared: Path, records: Path, names: Sequence[str]) -> None:
     images, labels = (part[HELD_OUT_PHOTOS:] for part in streams.read(shared / "data/photos-ccby.parquet"))
     rows = np.arange(BLOCK) % len(labels)
     stream = streams.in_turn(images[rows], labels[rows], PHOTO_SHIFTS)
-    for name in names or ("mobilenet/frozen", "mobilenet/auto", "vit/frozen"):
+    for name in names or ("mobilenet/frozen", "mobilenet/auto"):
         model, method = name.split("/")
         make = partial(adapt, load_model(streams.PHOTO_MODELS[model]), method)
         show(name, [blocks(records / f"{name}.pt", make, stream)])
