@@ -113,9 +113,7 @@ def main() -> None:
             compare(case, sources, args.data / "models/cifar10-resnet20.safetensors", args.method)
         if "start" in args.cases:
             first = first_output("run", sources["jpeg"], "--model", "resnet18.a1_in1k", "--max-frames", 32)
-            print(
-                f"--help: {first_output('--help'):.2f} s. The first row of the command, with Ray: {first:.1f} s"
-            )
+            print(f"--help: {first_output('--help'):.2f} s. The first row, with Ray: {first:.1f} s")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ from stream_adapters.options import Options
 from stream_engine.errors import UsageError
 from stream_engine.output.disk import replacing
 from stream_engine.output.webhook import check_address
-from stream_engine.runtime.job import Job, Request, Stream
+from stream_engine.runtime.job import Job, Stream
+from stream_engine.runtime.request import Request
 from stream_engine.settings import RunSettings
 from stream_sources import SourceError
 from stream_sources.feed import Row

@@ -64,6 +64,7 @@ def read_fleet(path: Path) -> Fleet:
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a password
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces." if "'\\t'" in str(error.problem) else ""
+        hint += " The file has no-break spaces; make them plain ones." * ("\xa0".encode() in text)
         raise UsageError(f"{path}{line}: this is not valid YAML: {error.problem}.{hint}") from None
     except (yaml.YAMLError, RecursionError):
         raise UsageError(f"{path} is not YAML text. Save it as UTF-8.") from None

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from stream_engine.cli import bench, check, ctl, demo, export, methods, run, search
+from stream_engine.cli import bench, check, ctl, demo, export, methods, run, search, train
 from stream_engine.cli.terminal import report
 from stream_engine.errors import RunError, UsageError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 for command in (demo.demo, run.run, check.check, bench.bench, methods.methods, export.export, search.search):
     app.command()(command)
+app.command()(train.train)
 app.add_typer(ctl.ctl, name="ctl")
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from stream_engine.cli.arguments import named, pairs
 from stream_engine.errors import UsageError
 from stream_engine.fleet import Fleet, Section, read_fleet
-from stream_engine.runtime.job import Job, Request
+from stream_engine.runtime.job import Job
+from stream_engine.runtime.request import Request
 from stream_engine.settings import RunSettings
 
 _ON_SCREEN: dict[str, Any] = {"output": "-"}

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from stream_engine.demo import CONDITIONS, PHOTOS
-from stream_engine.runtime.job import Job, Request
+from stream_engine.runtime.job import Job
 from stream_engine.runtime.model import feed_options, load_classifier
+from stream_engine.runtime.request import Request
 from stream_engine.settings import RunSettings
 from stream_sources import Reading
 from stream_sources.readers.columns import Columns

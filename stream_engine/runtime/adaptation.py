@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,16 +17,16 @@ from stream_adapters.device import wait_for
 from stream_adapters.learner import Pending
 from stream_adapters.methods.frozen import Frozen
 from stream_adapters.models.classifier import Classifier
-from stream_adapters.monitor import Monitor
 from stream_adapters.options import Options
 from stream_engine.examples import Examples
+from stream_engine.runtime.limit import BatchLimit
 from stream_engine.runtime.messages import Answers, Condition, Cue, Learned, Plan
 from stream_engine.runtime.pictures import encoded
 from stream_engine.runtime.recognition import Recognition
 from stream_engine.runtime.teaching import Teaching
+from stream_engine.runtime.watching import Watching
 from stream_engine.state.encoding import decode, encode
 
-REGROW_AFTER = 1000  # batches without running out of memory, after which twice the size is tried
 _GAUGE_SECONDS = 1.0
 
 Labels = list[int | str | None]
@@ -46,74 +46,72 @@ class Adaptation:
     def __init__(self, model: Classifier, plan: Plan) -> None:
         self._plan, self.learner = plan, plan.method.learner(model, plan.seed)
         self._frozen = Frozen("frozen", model, Options())
-        self._monitor = None if plan.shadow is None else Monitor(model, plan.shadow)
-        self._recognition = Recognition(self.learner, plan)
-        self._teaching = Teaching(self.learner)
+        self._watching, self._limit = Watching(model, plan.shadow), BatchLimit()
+        self._recognition, self._teaching = (
+            Recognition(self.learner, plan),
+            Teaching(self.learner, plan.examples),
+        )
         self._inner = self.learner.learner if isinstance(self.learner, Teachable) else self.learner
         self._guard = self._inner if isinstance(self._inner, Guard) else None
         self.version, self.learning, self.in_shadow = 0, True, plan.in_shadow
-        self._limit: int | None = None
-        self._calm, self._shown = 0, list[str]()
         self._answered: _Answered | None = None
-        self._news, self._gauges, self._gauged_at = Learned(), dict[str, float](), -_GAUGE_SECONDS
+        self._news, self._gauges, self._gauged_at = Learned(), dict[str, float](), 0.0
 
     def begin(self, data: bytes | None, version: int | None) -> Condition:
         """Continue from a snapshot, if there is one, and under a new `version` if that is given."""
         state = decode(data) if data else {}
-        self.version = state.get("version", 0)
-        if "learner" in state:
+        self.version = state.get("version", 0) if version is None else version
+        if "learner" in state:  # a change of model leaves only what is carried over
             self.learner.load_state_dict(state["learner"])
-            if self._monitor and state["monitor"]:
-                self._monitor.load_state_dict(state["monitor"])
-            self.learning, self._limit, self._calm = state["learning"], state["limit"], state["calm"]
-            self._shown = state["shown"]
+            self._watching.load_state_dict(state["monitor"])
+            self.learning, self._limit = state["learning"], BatchLimit(**state["limit"])
             if state["planned_in_shadow"] == self._plan.in_shadow:  # or the user has since chosen otherwise
                 self.in_shadow = state["in_shadow"]
         self._recognition.begin(state)
-        self.version = self.version if version is None else version
-        if taught := state.get("carried", {}).get("taught"):
-            self._teaching.show(Examples(taught[0], taught[1], [], [], []))
-        self._show_folder()
+        with self._counting_updates():
+            self._teaching.begin(state)
         return self.condition()
 
     def snapshot(self) -> tuple[int, bytes]:
         state = {
             "learner": self.learner.state_dict(),
-            "monitor": self._monitor and self._monitor.state_dict(),
+            "monitor": self._watching.state_dict(),
             "version": self.version,
             "learning": self.learning,
             "in_shadow": self.in_shadow,
             "planned_in_shadow": self._plan.in_shadow,
-            "limit": self._limit,
-            "calm": self._calm,
-            "shown": self._shown,
+            "limit": asdict(self._limit),
         }
-        return self.version, encode(state | self._recognition.state_dict())
+        return self.version, encode(state | self._recognition.state_dict() | self._teaching.state_dict())
 
-    def condition(self) -> Condition:
-        if time.monotonic() - self._gauged_at >= _GAUGE_SECONDS:
-            self._gauges |= self.learner.gauges() | self._recognition.gauges()
-            self._gauged_at = time.monotonic()
-        fallen_back = self._guard.fallen_back if self._guard else None
-        return Condition(
-            self.version, self.learning, self.in_shadow, fallen_back, dict(self._gauges), self._added
+    def condition(self, staleness: float = 0) -> Condition:
+        """The learner's gauges take time, and may be so many seconds old."""
+        if time.monotonic() - self._gauged_at >= staleness:
+            self._gauges, self._gauged_at = (
+                self.learner.gauges() | self._recognition.gauges(),
+                time.monotonic(),
+            )
+        fallen_back, gauges = (
+            self._guard.fallen_back if self._guard else None,
+            self._gauges | self._watching.gauges,
         )
+        return Condition(self.version, self.learning, self.in_shadow, fallen_back, gauges, self._added)
 
     def infer(self, pixels: NDArray[np.uint8], cue: Cue) -> Answers:
         """A batch that does not fit the device's memory is answered, and learned from, in parts."""
         started, parts, start = time.perf_counter(), [], 0
         if cue.after_gap:
             self.learner.gap()
-            if self._monitor:
-                self._monitor.gap()
+            self._watching.gap()
         while start < len(pixels):
             self._follow_up()
-            span = slice(start, start + (self._limit or len(pixels)))
+            span = slice(start, start + (self._limit.frames or len(pixels)))
             try:
                 parts.append(self._answer(pixels[span], cue, span))
                 start = span.stop
             except torch.OutOfMemoryError:
-                if not self._shrink(len(pixels[span])):
+                self._news.shrunk_to = self._limit.shrink(len(pixels[span]))
+                if not self._news.shrunk_to:
                     raise
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if not np.isfinite(columns["confidence"]).all():
@@ -128,11 +126,10 @@ class Adaptation:
     def learn(self) -> Learned:
         started = time.perf_counter()
         self._follow_up()
-        if self._limit and (calm := self._calm + 1):
-            self._limit, self._calm = self._limit * (1 + calm // REGROW_AFTER), calm % REGROW_AFTER
+        self._limit.count_batch()
         wait_for(self.learner.source.device)  # or the update's time would be charged to the next answer
         news, self._news = self._news, Learned()
-        return replace(news, condition=self.condition(), seconds=time.perf_counter() - started)
+        return replace(news, condition=self.condition(_GAUGE_SECONDS), seconds=time.perf_counter() - started)
 
     def switch(self, learning: bool | None, in_shadow: bool | None) -> None:
         if learning and not self.learning:
@@ -150,8 +147,7 @@ class Adaptation:
                 state["learner"] if self._plan.method.teach and "taught" in state else state
             )
         if not self._plan.method.teach:  # a method that adds classes itself has gone back on them too
-            self._shown = saved.get("shown", [])
-            self._show_folder()
+            self._teaching.begin(saved)
         self.learner.gap()
         self.version += 1
 
@@ -187,12 +183,6 @@ class Adaptation:
         yield
         self.version += self.learner.version - before
 
-    def _show_folder(self) -> None:
-        """Teach those of the --examples that the learner has not been shown."""
-        if self._plan.examples:
-            new, self._shown = self._plan.examples.beyond(self._shown)
-            self.teach(new)
-
     def _answer(self, pixels: NDArray[np.uint8], cue: Cue, span: slice) -> dict[str, NDArray[Any]]:
         plan, images, pending = self._plan, self.learner.accept(pixels.transpose(0, 3, 1, 2)), None
         if self.learning and cue.learns:
@@ -200,13 +190,9 @@ class Adaptation:
         else:
             hurried = not cue.learns and plan.method.kind.answers_slowly
             adapted = self.learner.glance(images) if hurried else self.learner.predict(images)
-        frozen = (
-            adapted
-            if plan.method.kind is Frozen and not plan.method.teach
-            else self._frozen.predict(images)
-            if self.in_shadow
-            else None
-        )
+        frozen = self._frozen.predict(images) if self.in_shadow else None
+        if plan.method.kind is Frozen and not plan.method.teach:
+            frozen = adapted
         output = frozen if frozen and self.in_shadow else adapted
         tensors = {
             "adapted": adapted.classes,
@@ -236,33 +222,16 @@ class Adaptation:
             return
         self._answered, frozen = None, [-1] * len(answered.images)
         try:
-            if self._monitor:
-                signals = self._monitor.observe(answered.images, self._own(answered.adapted), answered.frozen)
-                frozen, self._news.shifted = (
-                    signals.frozen_classes.tolist(),
-                    self._news.shifted or signals.shifted,
-                )
-                readings = {
-                    "shift_score": signals.shift_score,
-                    "estimated_accuracy_ratio": signals.accuracy_estimate,
-                }
-                self._gauges |= {name: value for name, value in readings.items() if value is not None}
+            frozen, shifted = self._watching.observe(answered.images, answered.adapted, answered.frozen)
+            self._news.shifted |= shifted
             with self._counting_updates():
                 if answered.pending:
                     self._update(answered.pending, answered.labels)
                 elif answered.labels:  # labels are too rare to pass over for lack of time
                     self.learner.teach(answered.images, answered.labels)
         except torch.OutOfMemoryError:
-            self._shrink(len(frozen))
+            self._news.shrunk_to = self._limit.shrink(len(frozen))
         self._news.frozen += frozen
-
-    def _own(self, output: Output) -> Output:
-        """The answers among the model's own classes, on which alone the frozen model can be compared."""
-        logits = output.logits[:, : self.learner.source.num_classes]
-        if logits.shape == output.logits.shape:
-            return output
-        classes = output.classes.where(output.classes < logits.shape[1], logits.argmax(1))
-        return Output(logits, logits.softmax(1), classes, output.features)
 
     def _update(self, pending: Pending, labels: Labels | None) -> None:
         guard = self._guard
@@ -271,10 +240,3 @@ class Adaptation:
         if guard:
             self._news.guard_events += [event for event in guard.events if event.frame >= frames]
             self._news.skipped += Counter[Any](guard.skipped) - skipped
-
-    def _shrink(self, failed: int) -> bool:
-        """Halve the frames in one pass, unless there was only one."""
-        if failed > 1:
-            self._limit = self._news.shrunk_to = (failed + 1) // 2
-            self._calm = 0
-        return failed > 1

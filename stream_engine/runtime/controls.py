@@ -15,8 +15,9 @@ from stream_adapters.user_code import names_a_file
 from stream_engine.errors import RunError, UsageError
 from stream_engine.examples import read_examples
 from stream_engine.runtime.engine import Engine
-from stream_engine.runtime.job import Request, class_name
+from stream_engine.runtime.job import class_name
 from stream_engine.runtime.lane import Lane
+from stream_engine.runtime.request import Request
 
 T = TypeVar("T")
 Switch = Literal["freeze", "resume", "shadow", "promote"]

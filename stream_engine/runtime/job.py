@@ -1,15 +1,12 @@
 """Everything about a run that can be checked before anything starts."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
-from itertools import count
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from stream_adapters import AdapterError, find_method
+from stream_adapters import find_method
 from stream_adapters.errors import nearest
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.monitor import DEFAULT_SHADOW
@@ -20,28 +17,15 @@ from stream_engine.examples import Examples, read_examples
 from stream_engine.output.webhook import check_address
 from stream_engine.runtime.messages import Plan
 from stream_engine.runtime.model import feed_options, load_classifier, weights_digest
+from stream_engine.runtime.request import Request, listed, named_sources, placed, regions
 from stream_engine.settings import Location, RunSettings
 from stream_engine.state.checkpoint import Recipe, SourceKind
-from stream_sources import Source, SourceError, open_source, open_sources
+from stream_sources import Source
 from stream_sources.feed import FeedOptions
 from stream_sources.labels import Classes, OtherNames
-from stream_sources.readers.columns import Columns
-from stream_sources.region import Region
 
 MOST_FLAGGED = 20
 _MODEL_KEYS = ("model", "weights", "size", "mean", "std", "class_names", "threshold")
-
-
-@dataclass(frozen=True)
-class Request:
-    """A source as the user gave it, with the settings and the method's options that hold for it."""
-
-    name: str | None
-    source: object
-    settings: RunSettings
-    options: Mapping[str, object] = field(default_factory=dict)
-    place: str | None = None
-    """Where a fleet file asks for it."""
 
 
 @dataclass(frozen=True)
@@ -84,14 +68,14 @@ class Job:
     def prepare(self, requests: Sequence[Request]) -> dict[str, Stream]:
         """Open the sources and the models. The cheapest checks come first."""
         for request in requests:
-            with _at(request):
+            with placed(request):
                 method = request.settings.method
                 resolve(find_method(method).options_type, request.options, "cifar10", method)
         streams: dict[str, Stream] = {}
-        for name, (request, source) in _named_sources(requests).items():
-            with _at(request):
+        for name, (request, source) in named_sources(requests).items():
+            with placed(request):
                 stream = self._stream(request, source)
-                for suffix, region in _regions(request.settings.region).items():
+                for suffix, region in regions(request.settings.region).items():
                     if name + suffix in streams:
                         raise UsageError(f"Two streams are named {name + suffix!r}. Give each its own name.")
                     streams[name + suffix] = replace(stream, feed=replace(stream.feed, region=region))
@@ -122,7 +106,7 @@ class Job:
             others: OtherNames = "taken" if method.teach else "expected"
             feed = replace(feed, classes=Classes(model.class_names, model.card.aliases, others))
         flagged = [
-            class_name(name, model.class_names, feed.classes, adds_classes) for name in _listed(settings.flag)
+            class_name(name, model.class_names, feed.classes, adds_classes) for name in listed(settings.flag)
         ]
         if len(flagged) > MOST_FLAGGED:
             raise UsageError(
@@ -184,58 +168,3 @@ def _named_images(given: Location, feed: FeedOptions) -> Examples:
     if (folder := Path(given).expanduser()).is_dir() and not any(folder.glob("[!.]*")):
         return Examples(torch.empty(0, 3, *feed.fit.size, dtype=torch.uint8), [], [], [], [])
     return read_examples(given, feed.fit)
-
-
-@contextmanager
-def _at(request: Request) -> Iterator[None]:
-    try:
-        yield
-    except (UsageError, AdapterError, SourceError) as error:
-        if request.place is None:
-            raise
-        raise UsageError(f"{request.place}: {error}") from error
-
-
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else [value] if isinstance(value, str | int) else list(value)
-
-
-def _regions(given: Any) -> dict[str, Region | None]:
-    """By what each adds to its stream's name."""
-    items = list(given.items()) if isinstance(given, Mapping) else _listed(given)
-    if not items:
-        return {"": None}
-    if all(isinstance(item, int | float) for item in items):
-        items = [items]
-    regions: dict[str, Region | None] = {}
-    for number, item in enumerate(items, 1):
-        name, box = (
-            item
-            if isinstance(given, Mapping)
-            else item.rpartition("=")[::2]
-            if isinstance(item, str)
-            else ("", item)
-        )
-        if (suffix := f"/{name or number}" if name or len(items) > 1 else "") in regions:
-            raise UsageError(f"Two regions are named {name!r}. Give each its own name.")
-        regions[suffix] = Region.parse(box)
-    return regions
-
-
-def _named_sources(requests: Sequence[Request]) -> dict[str, tuple[Request, Source]]:
-    def how(settings: RunSettings) -> dict[str, Any]:
-        columns = Columns(settings.image_column, settings.label_column)
-        return {"columns": columns, "watch": settings.watch, "labels": settings.labels}
-
-    sources: dict[str, tuple[Request, Source]] = {}
-    for request in requests:
-        if request.name in sources:
-            raise UsageError(f"Two streams are named {request.name!r}. Give each its own name.")
-        if request.name is not None:
-            with _at(request):
-                sources[request.name] = request, open_source(request.source, **how(request.settings))
-    if unnamed := [request for request in requests if request.name is None]:  # they have the same settings
-        for source in open_sources([request.source for request in unnamed], **how(unnamed[0].settings)):
-            choices = (f"{source.name}-{number}" if number > 1 else source.name for number in count(1))
-            sources[next(name for name in choices if name not in sources)] = unnamed[0], source
-    return sources

@@ -95,7 +95,7 @@ class Learned:
     condition: Condition = field(default_factory=Condition)
     seconds: float = 0.0
     frozen: list[int] = field(default_factory=list)
-    """The frozen model's class for each frame, or -1. Empty without a monitor."""
+    """The frozen model's class for each frame, or -1."""
     guard_events: list[GuardEvent] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     shifted: bool = False

@@ -32,9 +32,22 @@ class _Candidate:
 class Teaching:
     """Frames are kept in memory only, and sway no answer until they are named."""
 
-    def __init__(self, learner: Learner[Any]) -> None:
+    def __init__(self, learner: Learner[Any], folder: Examples | None) -> None:
+        self._folder, self._shown = folder, list[str]()
         self._learner, self._recent, self._offered = learner, RecentFrames(), list[_Candidate]()
         self._names, self._classes = list[str](), Classes([])
+
+    def begin(self, state: Mapping[str, Any]) -> None:
+        """Teach what was carried over from another model, and what the learner has not seen of the folder."""
+        self._shown = state.get("shown", [])
+        if carried := state.get("carried", {}).get("taught"):
+            self._learner.teach(*carried)
+        if self._folder:
+            new, self._shown = self._folder.beyond(self._shown)
+            self.show(new)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"shown": self._shown}
 
     def class_id(self, name: str) -> int | None:
         names = self._learner.class_names

@@ -20,7 +20,7 @@ from commands import COMMAND, MODEL, MODEL_FLAGS, actors, alive, rows_of, scrape
 from engines import TINY, mortal, read_output
 from media import free_port, pictures, png, process, wait_for
 from stream_engine.output.formats import FORMATS
-from stream_engine.runtime import adaptation
+from stream_engine.runtime import limit
 from support import tiny_net
 
 # A learner with a memory, an optimiser and random draws.
@@ -222,7 +222,7 @@ def test_running_out_of_memory_shrinks_the_batch(tmp_path, caplog, monkeypatch):
     assert (
         rows[-1]["model_version"] - rows[-64]["model_version"] == 3 and "16 frames at a time" in caplog.text
     )
-    monkeypatch.setattr(adaptation, "REGROW_AFTER", 2)
+    monkeypatch.setattr(limit, "REGROW_AFTER", 2)
     caplog.clear()
     list(se.run(images, **options))
     assert caplog.text.count("Memory ran out") > 1  # it tried the larger size again
