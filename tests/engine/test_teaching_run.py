@@ -40,6 +40,9 @@ def test_five_late_labels_add_a_class_that_outlasts_a_reset_and_a_restart(tmp_pa
         "flag": ["red_cap"],
         "save_flagged": tmp_path / "saved",
     }
+    options |= {
+        "method": "frozen"
+    }  # the toy network's eight features are too few for exact claims under auto
     with running({"a": Tap()}, **options) as run:
         before = names(run.feed("a", shades(GREY, 64)))
         frames = [row["frame"] for row in run.feed("a", shades(RED, 5))]
@@ -70,7 +73,7 @@ def test_five_late_labels_add_a_class_that_outlasts_a_reset_and_a_restart(tmp_pa
         assert [event["kind"] for event in run.get("api/events").json()].count("new_class") == 1
     with (
         pytest.raises(se.UsageError, match="made with --teach"),
-        running({"a": Tap()}, state=tmp_path / "state"),
+        running({"a": Tap()}, **options | {"teach": False, "flag": None, "save_flagged": None}),
     ):
         pass
 
@@ -131,3 +134,11 @@ def test_the_frames_offered_for_naming_are_unsure_ones_and_differ():
 def test_dated_subfolders_do_not_become_classes(tmp_path):
     folder = folder_of(tmp_path / "line", **{"2027-01-01": RED, "2027-01-02": RED})
     assert names(rows_of(se.run(folder, model=tiny_net(), batch_size=2, teach=True, **TINY))) <= set("abcde")
+
+
+def test_a_taught_stream_resumes_with_the_rows_of_an_uninterrupted_run(tmp_path):
+    frames = [(image, None) for image in shades(GREY, 40)] + [(image, "cap") for image in shades(RED, 5)]
+    frames += [(image, None) for seed in range(6) for image in shades([RED, GREY][seed % 2], 12, seed + 1)]
+    options = TINY | {"model": tiny_net(), "teach": True, "batch_size": 8, "probs": True}
+    rows = [rows_of(se.run(frames, **options, state=tmp_path, max_frames=most)) for most in (48, 80, None)]
+    assert rows[0] + rows[1] + rows[2] == rows_of(se.run(frames, **options)) and "cap" in names(rows[2])
