@@ -26,6 +26,8 @@ class Scores:
         self.accuracy, self.agreement = Mean(), Mean()
         self.adapted, self.frozen = Mean(), Mean()
         """Accuracies on the same frames: the labelled ones that both models answered."""
+        self.split = Mean()
+        """Of those: whether exactly one of the two was right."""
         self.by_origin = {"base": Mean(), "new": Mean()}
         """Accuracies on frames of the model's own classes, and of those that were added."""
         self.classes = {name: ClassScores() for name in flagged}
@@ -52,5 +54,6 @@ class Scores:
 
     def _count_pairs(self, entries: NDArray[np.void]) -> None:
         both = entries[(entries["label"] >= 0) & (entries["frozen"] >= 0)]
-        self.adapted.add(both["adapted"] == both["label"])
-        self.frozen.add(both["frozen"] == both["label"])
+        self.adapted.add(adapted := both["adapted"] == both["label"])
+        self.frozen.add(frozen := both["frozen"] == both["label"])
+        self.split.add(adapted != frozen)

@@ -31,6 +31,7 @@ def stream_status(account: Account) -> dict[str, Any]:
         "version": condition.version,
         "updates": account.updates,
         "accuracy": scores.accuracy.overall,
+        "split": scores.split.recent,
         "compared": scores.frozen.totals[1],
         "latest": latest and vars(latest),
         "teaches": stream.plan.adds_classes,
@@ -51,9 +52,9 @@ def stream_status(account: Account) -> dict[str, Any]:
 
 
 def extend_history(account: Account) -> None:
-    """Add a point to the chart of the last half hour. While no frames come, the chart has a hole."""
+    """Add a point to the chart of the last half hour. An outage leaves a hole in it."""
     now = time.time()
-    if account.answered_at and now - account.answered_at < 2 * HISTORY_SECONDS:
+    if account.phase == "running" and account.answered_at:
         account.history.append({"time": now} | _comparison(account))
     while account.history and now - account.history[0]["time"] > HISTORY_SECONDS * HISTORY_POINTS:
         account.history.popleft()

@@ -21,8 +21,8 @@ function verdict(stream) {
   if (stream.compared >= ENOUGH_LABELS) {
     const frames = Math.min(stream.compared, WINDOW), gain = stream.adapted - stream.frozen;
     const points = `${Math.abs(100 * gain).toFixed(1)} points`, basis = `on ${count(frames)} labelled frames`;
-    // Only frames on which the models differ can tell them apart: two standard errors of a sign test.
-    const noise = Math.max(0.01, 2 * Math.sqrt(Math.max(1 - stream.agreement, Math.abs(gain)) / frames));
+    // Only frames that exactly one model got right can tell them apart: two standard errors of a sign test.
+    const noise = Math.max(0.01, 2 * Math.sqrt(stream.split / frames));
     if (Math.abs(gain) < noise) return ["", `No clear difference from frozen, ${basis}.`];
     return gain > 0 ? ["good", `Helping: ${points} above frozen, ${basis}.`] : ["bad", `Harming: ${points} below frozen, ${basis}.`];
   }
