@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -79,7 +79,9 @@ def make_plan(
         raise UsageError("Two order files have the same name, which names their streams. Rename one.")
 
     model = load_classifier(settings)
-    contenders = labelled_methods(model, asked or _applicable(model, presets), settings.guard)
+    contenders = labelled_methods(
+        model, [(BASELINE, {}), *(asked or _applicable(model, presets))], settings.guard
+    )
     feed = feed_options(model, False, settings)
     columns = Columns(settings.image_column, settings.label_column, settings.domain_column)
     warned: set[str] = set()
@@ -116,12 +118,13 @@ def run_key(setup: tuple[object, ...], method: Method, *own: object) -> str:
     return hashlib.sha256(repr((setup, rule, *own)).encode()).hexdigest()[:24]
 
 
-def parse_methods(items: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
+def parse_methods(items: Sequence[str], aliases: Collection[str] = ()) -> list[tuple[str, dict[str, str]]]:
     parsed: list[tuple[str, dict[str, str]]] = []
     for item in items:
         key, equals, value = item.partition("=")
         if not equals:
-            find_method(item)
+            if item not in aliases:
+                find_method(item)
             parsed.append((item, {}))
         elif parsed:
             parsed[-1][1][key.strip().replace("-", "_")] = value.strip()
@@ -131,18 +134,21 @@ def parse_methods(items: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
 
 
 def labelled_methods(
-    model: Classifier, asked: list[tuple[str, dict[str, str]]], guard: bool
+    model: Classifier,
+    asked: list[tuple[str, dict[str, str]]],
+    guard: bool,
+    aliases: Mapping[str, str] | None = None,
 ) -> dict[str, Method]:
-    """By the label that tables show, with the baseline first."""
+    """By the label that tables show. `aliases` are names that stand for a method."""
     contenders: dict[str, Method] = {}
-    for name, options in [(BASELINE, {}), *asked]:
+    for name, options in asked:
         label = " ".join([name.rpartition(":")[2], *(f"{key}={value}" for key, value in options.items())])
         if (guarded := options.pop("guard", str(guard and name != BASELINE)).lower()) not in (
             "true",
             "false",
         ):
             raise UsageError(f"guard must be true or false, not {guarded!r}.")
-        method = checked_method(model, name, options, guarded == "true")
+        method = checked_method(model, (aliases or {}).get(name, name), options, guarded == "true")
         if contenders.setdefault(label, method) != method:
             raise UsageError(f"Two methods would be shown as {label}. Rename one's class.")
     return contenders

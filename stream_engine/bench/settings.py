@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
+from stream_engine.errors import UsageError
 from stream_engine.settings import ModelSettings, setting, words
+
+_ORDERS = ("shifts", "domain_column", "domain_order", "label_order", "frames_per_domain", "max_frames")
+FOR_STREAMS = (*_ORDERS, "clock", "workers", "ray")
+FOR_CLASSES = ("test", "base_classes", "shots", "labelled", "max_classes")
 
 
 class Clock(NamedTuple):
@@ -56,10 +61,30 @@ class BenchSettings(ModelSettings):
         bounds=(1, 100),
     )
     passes: int | None = setting(
-        None, "With --tasks: times that each is streamed.", int, "N", bounds=(1, inf)
+        None, "With --tasks or --increments: times that each task is streamed.", int, "N", bounds=(1, inf)
     )
     transfer: str | None = setting(
         None, "With --tasks: other objects to score on at the end.", metavar="SOURCE"
+    )
+    increments: int | None = setting(
+        None, "Score new classes instead: learn the source's in so many tasks.", int, "N", bounds=(1, 1000)
+    )
+    test: str | None = setting(None, "With --increments: the images to score on.", metavar="SOURCE")
+    base_classes: int | None = setting(
+        None, "With --increments: classes of a first task before them.", int, "N", bounds=(2, inf)
+    )
+    shots: int | None = setting(
+        None, "With --base-classes: labelled images of each later class.", int, "N", bounds=(1, inf)
+    )
+    labelled: int | None = setting(
+        None,
+        "With --increments: labels for each class. Other images come without.",
+        int,
+        "N",
+        bounds=(1, inf),
+    )
+    max_classes: int | None = setting(
+        None, "With --increments: use only so many classes, by name.", int, "N", bounds=(2, inf)
     )
     guard: bool = setting(False, "Guard every method, as `run` does. For one: tent,guard=true.", bool)
     seeds: int = setting(1, "Repeat everything with so many seeds.", int, "N", bounds=(1, 1000))
@@ -70,3 +95,9 @@ class BenchSettings(ModelSettings):
     workers: int | None = setting(
         None, "Runs at once. By default one per GPU, or per core and 4 GiB.", int, "N", bounds=(1, 4096)
     )
+
+    def refuse(self, names: Sequence[str], where: str) -> None:
+        """Stop at any of these settings that was given."""
+        for name in names:
+            if (value := getattr(self, name)) is not None and not isinstance(value, bool):
+                raise UsageError(f"--{name.replace('_', '-')} does not apply {where}. Leave it out.")

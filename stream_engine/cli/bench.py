@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stream_engine.bench.settings import BenchSettings
+from stream_engine.bench.settings import FOR_CLASSES, BenchSettings
 from stream_engine.cli.arguments import with_settings
 from stream_engine.cli.terminal import results_only
 from stream_engine.demo import CONDITIONS, PHOTOS, QUICK_MODEL
@@ -31,7 +31,7 @@ Methods = Annotated[
         "--methods",
         metavar="LIST",
         help="Methods, each followed by its options: note,tent,lr=0.01. By default all that adapt answers, "
-        "or vinil with --tasks; frozen always runs.",
+        "vinil with --tasks, or slda and ranpac with --increments. The baselines always run.",
     ),
 ]
 Orders = Annotated[
@@ -53,14 +53,16 @@ def bench(
 ) -> None:
     """Compare methods on the same streams: a table, result files and an HTML report."""
     quicker, asked = {}, words(",".join(methods or ()))
-    if settings.tasks is not None:
+    if settings.tasks or settings.increments:
         if source is None or settings.model is None or orders:
             raise UsageError(
-                "--tasks needs a SOURCE of labelled objects and a --model, and takes no --order."
+                f"--{'increments' if settings.increments else 'tasks'} needs a SOURCE of labelled "
+                "images and a --model, and takes no --order."
             )
         from stream_engine.cli.bench_tasks import conduct_tasks
 
         return conduct_tasks(source, asked, settings, output.expanduser())
+    settings.refuse(FOR_CLASSES, "without --increments")
     if settings.passes or settings.transfer:
         raise UsageError("--passes and --transfer are for a benchmark of embeddings. Add --tasks N.")
     if source is None:

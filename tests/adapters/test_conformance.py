@@ -17,6 +17,10 @@ EXEMPT = {
     ("frozen", "test_learns_from_single_frames"): "it never learns",
     ("lame", "test_learns_from_single_frames"): "it refines answers and never changes the model",
 }
+# Options that let the class-incremental methods' memories fill, in few steps.
+SMALLER = {name: {"batch": 64} for name in ("finetune", "lwf", "ewc")}
+SMALLER |= {name: {"batch": 64, "memory": 96} for name in ("replay", "icarl", "wa", "der", "memo", "ssil")}
+SMALLER |= {"foster": {"batch": 64, "memory": 96, "compress": 2}, "adam": {"first": 96, "epochs": 1}}
 
 
 @pytest.fixture(params=method_names(), scope="module")
@@ -31,7 +35,7 @@ def exemptions(request, method):
 
 
 def make(method, net=None, **keywords):
-    return adapt(net or tiny_net(), method, **PLAIN, **QUICKER.get(method, {}), **keywords)
+    return adapt(net or tiny_net(), method, **PLAIN, **(QUICKER | SMALLER).get(method, {}), **keywords)
 
 
 def feed(learner, sizes, first_seed=0, size=(12, 12)):
@@ -39,7 +43,8 @@ def feed(learner, sizes, first_seed=0, size=(12, 12)):
 
 
 def labels_of(images):
-    return images[:, 0, 0, 0] // 16
+    """Two of the model's own classes by id, and others by name."""
+    return [value if value < 2 else f"new {value}" for value in (images[:, 0, 0, 0] // 32).tolist()]
 
 
 def answers(learner, images):

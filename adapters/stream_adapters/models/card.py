@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from stream_adapters.errors import AdapterError
 
@@ -30,6 +30,8 @@ class Card:
     class_names: tuple[str, ...] | None = None
     aliases: Mapping[str, int] = field(default_factory=dict, repr=False)
     threshold: float | None = None
+    parts: Mapping[str, Tensor] = field(default_factory=dict, repr=False, compare=False)
+    """What a base stage has trained beside the network, for a few-shot method."""
 
     def override(self, **given: Any) -> "Card":
         """A card with each value that is not None checked and put in."""

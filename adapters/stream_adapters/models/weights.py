@@ -15,6 +15,7 @@ from stream_adapters.errors import AdapterError
 from stream_adapters.models.card import STORED
 
 METADATA_KEY = "stream_engine"
+PARTS_PREFIX = f"{METADATA_KEY}."
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _WRAPPER_PREFIXES = ("", "module.", "_orig_mod.", "model.")
 
@@ -57,7 +58,9 @@ def read_weights(path: Path) -> Weights:
             with safe_open(path, "pt") as file:
                 stored = json.loads((file.metadata() or {}).get(METADATA_KEY, "{}"))
                 tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
-            return Weights(path, tensors, {key: stored.get(key) for key in STORED})
+            extra = [key for key in tensors if key.startswith(PARTS_PREFIX)]
+            parts = {key.removeprefix(PARTS_PREFIX): tensors.pop(key) for key in extra}
+            return Weights(path, tensors, {key: stored.get(key) for key in STORED} | {"parts": parts})
         with torch.serialization.safe_globals([argparse.Namespace]):
             content = torch.load(path, map_location="cpu", weights_only=True)
         content = next((content[key] for key in _WRAPPER_KEYS if isinstance(content.get(key), dict)), content)

@@ -27,6 +27,8 @@ class Objects:
     images: Tensor
     ids: Tensor
     is_query: Tensor
+    names: list[str]
+    """By id."""
     groups: list[str]
     """What tasks are made of: each image's category if it has one, or else its object."""
 
@@ -81,4 +83,4 @@ def read_objects(given: str, fit: Fit, columns: Columns) -> Objects:
     numbers = {label: number for number, label in enumerate(totals)}
     ids = torch.tensor([numbers[label] for label in examples.names])
     groups = column("category") or [label.partition("/")[0] for label in examples.names]
-    return Objects(name, examples.images, ids, torch.tensor(is_query), groups)
+    return Objects(name, examples.images, ids, torch.tensor(is_query), list(totals), groups)

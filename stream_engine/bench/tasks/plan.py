@@ -7,25 +7,14 @@ from torch import Tensor
 
 from stream_adapters.device import pick_device
 from stream_adapters.models.classifier import Classifier
-from stream_engine.bench.plan import Run, labelled_methods, parse_methods, run_key, setup_of
-from stream_engine.bench.settings import BenchSettings
+from stream_engine.bench.plan import BASELINE, Run, labelled_methods, parse_methods, run_key, setup_of
+from stream_engine.bench.settings import FOR_CLASSES, FOR_STREAMS, BenchSettings
 from stream_engine.bench.tasks.data import Objects, read_objects
 from stream_engine.bench.tasks.protocol import Scores, run_tasks
-from stream_engine.errors import UsageError
 from stream_engine.runtime.model import feed_options, load_classifier
 from stream_sources.readers.columns import Columns
 
 DEFAULT_METHOD = "vinil"
-_FOR_STREAMS = (
-    "shifts",
-    "domain_column",
-    "domain_order",
-    "label_order",
-    "frames_per_domain",
-    "max_frames",
-    "clock",
-    "workers",
-)
 
 
 @dataclass(frozen=True)
@@ -58,12 +47,10 @@ class TaskPlan:
 
 def make_task_plan(source: str, methods: Sequence[str], settings: BenchSettings) -> TaskPlan:
     assert settings.tasks is not None
-    unused = [name for name in _FOR_STREAMS if getattr(settings, name) is not None]
-    if unused := unused + ["ray"] * isinstance(settings.ray, str):
-        raise UsageError(f"--{unused[0].replace('_', '-')} does not apply with --tasks. Leave it out.")
+    settings.refuse((*FOR_STREAMS, *FOR_CLASSES), "with --tasks")
     asked = parse_methods(methods or [DEFAULT_METHOD])
     model = load_classifier(settings)
-    contenders = labelled_methods(model, asked, settings.guard)
+    contenders = labelled_methods(model, [(BASELINE, {}), *asked], settings.guard)
     feed = feed_options(model, False, settings)
     objects = read_objects(source, feed.fit, Columns(settings.image_column, settings.label_column))
     tasks, passes = objects.tasks(settings.tasks), settings.passes or 1

@@ -1,6 +1,6 @@
 """The table, the matrices and the files of a benchmark in tasks."""
 
-import json
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -17,24 +17,30 @@ from stream_engine.bench.tasks.plan import TaskPlan
 from stream_engine.bench.tasks.protocol import Scores
 
 
-def save_scores(store: Store, run: Run, scores: Scores) -> None:
-    with store.writing(f"runs/{run.key}.json") as path:
-        path.write_text(json.dumps(asdict(scores)))
+class MethodRows(ABC):
+    """Results with a row for each method and seed."""
 
+    @property
+    @abstractmethod
+    def rows(self) -> list[Row]: ...
 
-def load_scores(store: Store, run: Run) -> Scores | None:
-    """None if the run is absent or damaged, and so must be run."""
-    try:
-        return Scores(**json.loads((store.folder / "runs" / f"{run.key}.json").read_bytes()))
-    except (OSError, TypeError, ValueError):
-        return None
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(row["method"] for row in self.rows))
+
+    def spread(self, method: str, score: str) -> Spread | None:
+        return spread_of(row[score] for row in self.rows if row["method"] == method)
 
 
 @dataclass(frozen=True)
-class TaskResults:
+class TaskResults(MethodRows):
     plan: TaskPlan
     scores: Mapping[Run, Scores]
     failures: list[str]
+
+    @property
+    def title(self) -> str:
+        return self.plan.objects.name
 
     @property
     def rows(self) -> list[Row]:
@@ -49,13 +55,6 @@ class TaskResults:
             for run in self.plan.runs
             if (found := self.scores.get(run))
         ]
-
-    @property
-    def methods(self) -> list[str]:
-        return list(dict.fromkeys(row["method"] for row in self.rows))
-
-    def spread(self, method: str, score: str) -> Spread | None:
-        return spread_of(row[score] for row in self.rows if row["method"] == method)
 
     def table(self) -> tuple[list[str], list[list[Cell]]]:
         """Accuracies are marked where they differ from the frozen model's in the same column."""
@@ -91,7 +90,7 @@ class TaskResults:
         page = render(
             "tasks/report.html.j2",
             model=Path(str(self.plan.settings.model)).name,
-            source=self.plan.objects.name,
+            source=self.title,
             results=self,
             matrices={method: self._cells(method) for method in self.methods},
         )

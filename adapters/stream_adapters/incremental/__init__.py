@@ -1,0 +1,1 @@
+"""What the class-incremental methods share. See docs/new-classes.md."""

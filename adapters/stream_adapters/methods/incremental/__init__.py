@@ -1,0 +1,1 @@
+"""Class-incremental methods, one to a file."""
