@@ -24,7 +24,7 @@ from stream_engine.examples import Examples, read_examples
 from stream_sources.images import Fit
 from stream_sources.readers.columns import Columns
 
-LEARNERS = [name for name in sa.method_names() if sa.find_method(name).learns_features]
+LEARNERS = [name for name in sa.method_names() if issubclass(sa.find_method(name), sa.FeatureLearner)]
 FRAMES_PER_VIEW = 4
 MEMORIES = {
     "frozen": None,

@@ -112,17 +112,16 @@ def seconds(step: Callable[[Tensor], object], batches: list[Tensor], device: tor
     return statistics.median(rounds[1:])
 
 
-def timings(names: list[str], net: nn.Module, images: Tensor, batch: int, device: torch.device) -> list[str]:
+def timings(names: list[str], net: nn.Module, images: Tensor, batch: int, device: torch.device) -> None:
     """F's time, then each method's cost. Methods get their frames from the host; F's are on the device."""
     batches = list(images.split(batch))
     plain = torch.no_grad()(net.to(device))
     unit = seconds(plain, [(part.to(device) / 64 - 2).contiguous() for part in batches], device)
-    column = [f"{unit * 1000:.2f} ms"]
+    print(f"F is {unit * 1000:.2f} ms")
     for name in names:
         learner = sa.adapt(net, name, size=images.shape[2], **NORMALISED, **TIMED.get(name, {}))
         step = partial(learner.step, labels=[index % 7 for index in range(batch)])
-        column.append(f"{seconds(step, batches, device) / unit:.1f}")
-    return column
+        print(f"{name:14}{seconds(step, batches, device) / unit:7.1f} F", flush=True)
 
 
 def main() -> None:
@@ -130,6 +129,7 @@ def main() -> None:
     parser.add_argument("methods", nargs="*", default=sa.method_names())
     parser.add_argument("--weights", type=Path, help="ResNet-20's")
     parser.add_argument("--only", choices=["check", "time"])
+    parser.add_argument("--batch-size", type=int, choices=[1, 16, 64], default=64, help="for the timings")
     parser.add_argument("--device", type=pick_device, default="cuda")
     args = parser.parse_args()
     torch.manual_seed(0)
@@ -152,15 +152,9 @@ def main() -> None:
     if args.only != "check":
         large = photographs(224)
         resnet50 = settled(timm.create_model("resnet50", zero_init_last=False), large)
-        columns = {
-            "method": ["F", *args.methods],
-            "ResNet-20, batch 1": timings(args.methods, net, small, 1, device),
-            "ResNet-20, batch 64": timings(args.methods, net, small, 64, device),
-            "ResNet-50, batch 64": timings(args.methods, resnet50, large, 64, device),
-        }
-        print()
-        for row in (columns, ["---"] * len(columns), *zip(*columns.values(), strict=True)):
-            print("|", " | ".join(row), "|")
+        for title, model, images in (("ResNet-20", net, small), ("ResNet-50", resnet50, large)):
+            print(f"\n{title}, batch {args.batch_size}")
+            timings(args.methods, model, images, args.batch_size, device)
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")
 

@@ -27,10 +27,18 @@ from stream_adapters.parts.views import random_view
 from stream_adapters.parts.whitening import Whitening
 
 
+def relative_lr_option(default: float) -> float:
+    return option(default, "Adam's step, as a share of the size of each layer's weights.", high=1)
+
+
+def head_lr_option(default: float) -> float:
+    return option(default, "Adam's step for the layers that only training uses.", high=1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class FeatureOptions(Options):
-    lr: float = option(0.001, "Adam's step, as a share of the size of each layer's weights.", high=1)
-    head_lr: float = option(0.0001, "Adam's step for the layers that only training uses.", high=1)
+    lr: float = relative_lr_option(0.0003)
+    head_lr: float = head_lr_option(0.0003)
     depth: float = option(
         1.0, "The share of the backbone's layers that learn, from the top.", low=0.01, high=1
     )
@@ -48,7 +56,7 @@ class FeatureOptions(Options):
 class SelfSupervisedOptions(FeatureOptions):
     objective: ObjectiveName = objective_option("barlow")
     width: int = option(1024, "Width of the projector.", low=4, high=16384)
-    layers: int = option(2, "Layers of the projector.", low=0, high=4)
+    layers: int = option(2, "Layers of the projector.", low=1, high=4)
     redundancy: float = option(0.002, "Barlow Twins' weight on correlations between dimensions.")
 
 

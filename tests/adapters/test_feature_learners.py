@@ -9,14 +9,14 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 import stream_adapters.learner
-from stream_adapters import AdapterError, Guard, adapt, find_method, method_names
+from stream_adapters import AdapterError, FeatureLearner, Guard, adapt, find_method, method_names
 from stream_adapters.export import export
 from stream_adapters.guard import SNAPSHOT_EVERY
 from stream_adapters.parts import whitening
 from stream_adapters.parts.objectives import barlow_twins, standardised
 from support import PLAIN, QUICKER, frames, normalised, same, tensors_in, tiny_net
 
-METHODS = [name for name in method_names() if find_method(name).learns_features]
+METHODS = [name for name in method_names() if issubclass(find_method(name), FeatureLearner)]
 VARIANTS = [(name, {}) for name in METHODS] + [
     (name, {"strategy": strategy}) for name in ("vinil", "vinil-labels") for strategy in ("plain", "ewc")
 ]

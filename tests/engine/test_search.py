@@ -1,6 +1,7 @@
 """`stream-engine search`."""
 
 import json
+import re
 from functools import partial
 
 import cv2
@@ -11,6 +12,7 @@ import torch
 import stream_engine as se
 from commands import MODEL, MODEL_FLAGS, in_process
 from media import png
+from support import ROOT
 
 COLOURS = {"red $mug$": (200, 30, 30), "007": (30, 200, 30), "blå": (30, 30, 200)}
 
@@ -99,3 +101,9 @@ def test_an_export_and_a_state_give_the_same_learned_embedding(cli):
 )
 def test_mistakes_are_named(cli, arguments, message):
     assert message in cli("search", *arguments, *MODEL_FLAGS, status=2)[1]
+
+
+def test_the_guide_to_embeddings(capsys):
+    (program,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/embedding.md").read_text(), re.M | re.S)
+    exec(program, {})
+    assert capsys.readouterr().out.startswith("red cup {'loss'")

@@ -12,7 +12,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from stream_adapters.feature_learner import SelfSupervisedLearner, SelfSupervisedOptions
+from stream_adapters.feature_learner import (
+    SelfSupervisedLearner,
+    SelfSupervisedOptions,
+    head_lr_option,
+    relative_lr_option,
+)
 from stream_adapters.options import option
 from stream_adapters.parts.objectives import ObjectiveName, objective_option
 from stream_adapters.parts.replay import (
@@ -28,6 +33,8 @@ from stream_adapters.parts.replay import (
 @dataclass(frozen=True, kw_only=True)
 class SslReplayOptions(SelfSupervisedOptions):
     objective: ObjectiveName = objective_option("simsiam")
+    lr: float = relative_lr_option(0.0001)
+    head_lr: float = head_lr_option(0.001)
     steps: int = option(4, "Gradient steps in an update.", high=1000)
     policy: Policy = policy_option("minred")
     memory: int = memory_option(16384)

@@ -5,7 +5,8 @@ learned: nothing (plain), the same loss on a separate batch from a memory (repla
 weights that earlier tasks used (ewc).
 
 Departures: it starts from trained weights and sees each batch once, so it uses Adam at a constant rate and
-stored BatchNorm statistics. Arriving frames enter the memory before the step.
+stored BatchNorm statistics. Arriving frames enter the memory before the step, and with replay w is 0 by
+default: a batch of a stream shows one or two objects, and decorrelating it pulls their own views apart.
 """
 
 import random
@@ -21,6 +22,7 @@ from stream_adapters.feature_learner import (
     SelfSupervisedLearner,
     SelfSupervisedOptions,
     boundary_option,
+    relative_lr_option,
 )
 from stream_adapters.options import option
 from stream_adapters.parts.anchors import ElasticAnchor
@@ -29,12 +31,13 @@ from stream_adapters.parts.replay import MEMORIES, Policy, megabytes_option, mem
 
 @dataclass(frozen=True, kw_only=True)
 class StrategyOptions(FeatureOptions):
+    lr: float = relative_lr_option(0.001)
     strategy: Literal["plain", "replay", "ewc"] = option("replay", "How earlier objects are kept.")
-    weight: float = option(0.1, "With replay, the share of the loss that the arriving frames have.", high=1)
+    weight: float = option(0.0, "With replay, the share of the loss that the arriving frames have.", high=1)
     policy: Policy = policy_option("reservoir")
     memory: int = memory_option(2048)
     megabytes: float = megabytes_option()
-    penalty: float = option(0.01, "With ewc, the weight of the penalty.")
+    penalty: float = option(1.0, "With ewc, the weight of the penalty.")
     boundary_every: int = boundary_option()
 
 
