@@ -96,7 +96,7 @@ def main() -> None:
             if struck.total() >= args.kills:
                 break
             if not (whole := folder / f"whole{suffix}").exists():
-                subprocess.run([*run, "--no-ray", "-o", whole], check=True, capture_output=True)
+                subprocess.run([*run, "--no-ray", "-o", whole], check=True)
             output = folder / f"round{number}-{suffix}"
             durable = ["--state", f"{folder}/state{number}", "--checkpoint-every", "0.5", "--deadline", "5"]
             command = [*run, *durable, "-o", str(output), *["--rotate", "200kB"] * (number % 3 == 1)]
