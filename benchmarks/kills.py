@@ -16,13 +16,15 @@ from itertools import cycle
 from pathlib import Path
 
 import psutil
+import pyarrow.parquet as pq
 
 from commands import COMMAND, actors, scrape
 from engines import read_output
 from media import free_port
+from stream_engine.output.files import OutputFile
 from stream_engine.output.formats import FORMATS
 
-FAULTS = {"source actor": 30, "adapter actor": 30, "engine": 20, "Ray node": 10, "frozen actor": 10}
+FAULTS = {"source actor": 46, "adapter actor": 32, "engine": 11, "Ray node": 4, "frozen actor": 7}
 DURING_RECOVERY = 0.2  # the share of kills that do not wait for the engine to be answering again
 
 
@@ -66,7 +68,7 @@ def disturbed_run(command: list[str], log: Path, most: int, rng: random.Random) 
                         doomed = fault in ("engine", "Ray node")
                     if rng.random() > DURING_RECOVERY:
                         break
-                    time.sleep(rng.uniform(0, 5))
+                    time.sleep(rng.uniform(0, 3))
                 time.sleep(0.5)
                 reached = answered(port)
         if engine.returncode == 0:
@@ -88,22 +90,25 @@ def main() -> None:
         min(data.glob("videos/*.mp4")),
     ]
     model = ["--model", "cifar-resnet20", "--weights", str(data / "models/cifar10-resnet20.safetensors")]
-    run = [COMMAND, "run", *map(str, sources), *model, "--method", "note", "--max-frames", "6000"]
+    run = [COMMAND, "run", *map(str, sources), *model, "--method", "note", "--max-frames", "3000"]
     os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        subprocess.run([*run, "--no-ray", "-o", folder / "reference.parquet"], check=True)
+        (reference,) = pq.read_table(folder / "reference.parquet").combine_chunks().to_batches()
         for number, suffix in enumerate(cycle(FORMATS)):
             if struck.total() >= args.kills:
                 break
-            if not (whole := folder / f"whole{suffix}").exists():
-                subprocess.run([*run, "--no-ray", "-o", whole], check=True)
+            whole = OutputFile(folder / f"whole{number}-{suffix}", reference.schema, None, None)
+            whole.add(reference)
+            whole.close()
             output = folder / f"round{number}-{suffix}"
             durable = ["--state", f"{folder}/state{number}", "--checkpoint-every", "0.5", "--deadline", "5"]
             command = [*run, *durable, "-o", str(output), *["--rotate", "200kB"] * (number % 3 == 1)]
             struck += (
                 here := disturbed_run(command, folder / "log", min(25, args.kills - struck.total()), rng)
             )
-            wrong += not (equal := (rows := read_output(output)) == read_output(whole))
+            wrong += not (equal := (rows := read_output(output)) == read_output(whole.path))
             print(
                 f"{suffix:9}{here.total():3} kills {len(rows):7,} rows  {'equal' if equal else 'DIFFERENT'}",
                 flush=True,

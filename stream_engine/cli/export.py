@@ -53,6 +53,7 @@ def export(
 
     A camera is read until Ctrl-C or --max-frames.
     """
+    from stream_adapters import Teachable
     from stream_adapters import export as exporting
     from stream_engine.cli.session import running
     from stream_engine.output.disk import check_target
@@ -68,6 +69,13 @@ def export(
     with results_only():
         if state:
             learner, _ = saved_learner(state, load_classifier(settings), stream, given.get("method"))
+            if isinstance(learner, Teachable):
+                if learner.taught:
+                    report(
+                        "Taught classes are not weights: they stay in the state, and out of the file.",
+                        "yellow",
+                    )
+                learner = learner.learner
         else:
             job = plain_job(named(sources or []), settings, pairs(options))
             if len(job.streams) > 1:
