@@ -26,7 +26,7 @@ SHOTS, WARM_UP = 5, 128
 FROM_SCRATCH = "lr=0.03,mirror=false,crop=0.7"
 DIGITS = [f"{name},{FROM_SCRATCH}" for name in ("joint", "finetune", "lwf")]
 DIGITS += [f"{name},{FROM_SCRATCH},memory=400" for name in ("replay", "icarl", "wa")]
-DIGITS += [f"ssil,{FROM_SCRATCH},memory=400"]
+DIGITS += [f"replay,{FROM_SCRATCH},memory=400,steps=2", f"ssil,{FROM_SCRATCH},memory=400,clusters=10"]
 BUDGET = "megabytes=5"
 
 
@@ -105,9 +105,9 @@ def trial(
 def teach(data: Path) -> None:
     print("| method | classes taught | shift | old, untaught | old | new |")
     model = sa.load_model("cifar-resnet20", data / "models/cifar10-resnet20.safetensors")
-    old = tuple(part[: WARM_UP + 600] for part in labelled(data / "cifar10-c/clean.parquet", 32))
+    old = tuple(part[4000 : 5000 + WARM_UP] for part in labelled(data / "cifar10-c/clean.parquet", 32))
     images, ids = labelled(data / "cifar100-test.parquet", 32)
-    new = [images[ids == index] for index in (20, 40, 60, 70, 80)]
+    new = [images[ids == index] for index in (30, 50, 55, 62, 82)]
     for single in new:
         trial(model, "frozen", old, [single], ["clean"])
     for method in ("frozen", "auto"):

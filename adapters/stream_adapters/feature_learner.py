@@ -22,7 +22,7 @@ from stream_adapters.parts.replay import Replay
 from stream_adapters.parts.schedule import spans
 from stream_adapters.parts.spread import Spread
 from stream_adapters.parts.trainer import RelativeTrainer
-from stream_adapters.parts.values import Values, all_finite
+from stream_adapters.parts.values import Values
 from stream_adapters.parts.views import random_view
 from stream_adapters.parts.whitening import Whitening
 
@@ -151,7 +151,8 @@ class FeatureLearner(Learner[FeatureOptionsT]):
         state = self.state
         rng = random.Random(f"{self.seed}/{state['updates']}")  # the same however the frames were batched
         self.before_steps(images, rng)
-        steps = sum(self._descend(self.loss(images, rng)) for _ in range(self.options.steps))
+        losses = (self.loss(images, rng) for _ in range(self.options.steps))
+        steps = sum(self.trainer.descend(loss, self.anchor, state) for loss in losses)
         self.after_steps(images, rng)
         if changed := bool(steps or not self.options.steps):
             self.follower.refit()
@@ -180,17 +181,6 @@ class FeatureLearner(Learner[FeatureOptionsT]):
 
     def collapsed(self) -> bool:
         return self.spread.collapsed()
-
-    def _descend(self, loss: Tensor) -> bool:
-        """Take a step, unless the loss or a gradient is not finite."""
-        gradients = self.trainer.gradients(loss)
-        if not all_finite([loss, gradients]):
-            return False
-        if self.anchor is not None:
-            self.anchor.pull(gradients)
-        self.trainer.apply(gradients)
-        self.state.follow("loss", loss.detach())
-        return True
 
 
 class SelfSupervisedLearner(FeatureLearner[SelfSupervisedOptionsT]):

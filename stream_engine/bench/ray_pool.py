@@ -52,8 +52,9 @@ class _Worker:
     def __call__(self, run: Run, resets: list[int], length: int) -> Future[Outcome]:
         if self._last is not None and isinstance(self._last.exception(), _DEATHS):
             self.actor = self._start()
-        self._last = self.actor.run.remote(run, resets, length).future()
-        return self._last
+        started: Future[Outcome] = self.actor.run.remote(run, resets, length).future()
+        self._last = started
+        return started
 
 
 @contextmanager

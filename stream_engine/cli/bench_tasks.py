@@ -51,7 +51,8 @@ def conduct_tasks(source: str, methods: Sequence[str], settings: BenchSettings, 
                 progress.remove_task(bar)
         if scores:
             results = results_of(plan, scores, failures)
-            print_table(results.title, *results.table(), out)
+            headings, rows = results.table()
+            print_table(results.title, headings, rows, out)
             report(" ".join(results.notes()), "dim")
             report(f"Report: {results.write(store)}")
     if failures:

@@ -50,7 +50,7 @@ def train(settings: TrainSettings, source: Source, output: Output, overwrite: Ov
     from stream_adapters.device import pick_device
     from stream_adapters.models.cifar_resnet import DEPTHS, CifarResNet
     from stream_adapters.training import models
-    from stream_adapters.training.stage import Recipe
+    from stream_adapters.training.stage import BaseStage, Recipe
     from stream_engine.cli.bench_session import progress_bars
     from stream_engine.examples import read_examples
     from stream_engine.output.disk import check_target, replacing
@@ -84,7 +84,7 @@ def train(settings: TrainSettings, source: Source, output: Output, overwrite: Ov
         }
         advance = partial(progress.advance, progress.add_task("Training", total=settings.epochs * len(ids)))
         model, recipe = model.on(pick_device(settings.device)), Recipe(batch=feed.batch_size, **chosen)
-        model = models.train(model, settings.method, examples.images, ids, names, recipe, advance)
+        model = models.train(BaseStage(model, examples.images, ids, names, recipe, advance), settings.method)
         with replacing(output) as path:
             path.write_bytes(models.to_safetensors(model))
     method = "" if settings.method == "plain" else f" --method {settings.method}"

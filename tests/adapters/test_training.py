@@ -14,7 +14,7 @@ from stream_adapters.methods.incremental import fact
 from stream_adapters.parts.neighbours import cosines
 from stream_adapters.registry import Method
 from stream_adapters.training.models import train
-from stream_adapters.training.stage import Recipe
+from stream_adapters.training.stage import BaseStage, Recipe
 from support import PLAIN, frames, same, tiny_net
 
 IMAGES = frames(96)
@@ -25,7 +25,8 @@ NEW = torch.cat([frames(5, 1) // 8, 255 - frames(5, 2) // 8]), ["dark"] * 5 + ["
 
 def fresh(method, cache=None, **recipe):
     recipe = Recipe(**{"epochs": 4, "batch": 32, "episodes": 60, "virtual": 4, "crop": 1} | recipe)
-    return train(adapt(tiny_net(), "frozen", **PLAIN).source, method, IMAGES, IDS, NAMES, recipe, cache=cache)
+    source = adapt(tiny_net(), "frozen", **PLAIN).source
+    return train(BaseStage(source, IMAGES, IDS, NAMES, recipe, cache=cache), method)
 
 
 trained = cache(fresh)

@@ -50,7 +50,7 @@ def adapters(model: Classifier, generator: torch.Generator) -> list[nn.Parameter
             (torch.randn(width, BOTTLENECK, generator=generator) / width**0.5).to(model.device)
         )
         made += [down, nn.Parameter(down.new_zeros(BOTTLENECK, width))]
-        block.get_submodule("mlp").register_forward_hook(partial(apply, *made[-2:]))
+        block.get_submodule("mlp").register_forward_hook(partial(apply, down, made[-1]))
     return made
 
 

@@ -20,7 +20,7 @@ from stream_adapters.parts.heads import COSINE_SCALE, GrowingHead
 from stream_adapters.parts.losses import cross_entropy
 from stream_adapters.parts.replay import Replay, megabytes_option, memory_option
 from stream_adapters.parts.trainer import RelativeTrainer
-from stream_adapters.parts.values import Values, all_finite
+from stream_adapters.parts.values import Values
 from stream_adapters.parts.views import random_view
 
 TEMPERATURE = 2
@@ -29,7 +29,9 @@ IMPRINT = 8  # images that a new row starts from, at most
 
 @dataclass(frozen=True, kw_only=True)
 class TrainedOptions(Options):
-    lr: float = option(0.004, "Adam's step, as a share of the size of each layer's weights.", high=1)
+    lr: float = option(
+        0.02, "Adam's step, as a share of the size of each layer's weights.", imagenet=0.005, high=1
+    )
     head_lr: float = option(0.003, "Adam's step for the head.", high=1)
     depth: float = option(
         1.0, "The share of the backbone's layers that learn, from the top.", low=0.01, high=1
@@ -162,15 +164,7 @@ class TrainedLearner(ClassLearner[TrainedOptionsT]):
         return random_view(images, rng, crop=self.options.crop, colour=0, mirror=self.options.mirror)
 
     def descend(self, loss: Tensor) -> bool:
-        """Take a step, unless the loss or a gradient is not finite."""
-        gradients = self.trainer.gradients(loss)
-        if not all_finite([loss, gradients]):
-            return False
-        if self.anchor is not None:
-            self.anchor.pull(gradients)
-        self.trainer.apply(gradients)
-        self.state.follow("loss", loss.detach())
-        return True
+        return self.trainer.descend(loss, self.anchor, self.state)
 
     def gauges(self) -> dict[str, float]:
         loss = {} if self.state["loss"] is None else {"loss": float(self.state["loss"])}

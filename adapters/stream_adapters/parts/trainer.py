@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from stream_adapters.errors import AdapterError
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.options import option
+from stream_adapters.parts.anchors import ElasticAnchor
+from stream_adapters.parts.values import Values, all_finite
 
 Optimizer = Literal["adam", "sgd", "nesterov"]
 
@@ -86,6 +88,18 @@ class RelativeTrainer(Trainer):
         for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * min(1, (steps + 1) / self.WARM_UP)
         super().apply(gradients)
+
+    def descend(self, loss: Tensor, anchor: ElasticAnchor | None = None, log: Values | None = None) -> bool:
+        """Take a step, unless the loss or a gradient is not finite. `log` follows the loss."""
+        gradients = self.gradients(loss)
+        if not all_finite([loss, gradients]):
+            return False
+        if anchor is not None:
+            anchor.pull(gradients)
+        self.apply(gradients)
+        if log is not None:
+            log.follow("loss", loss.detach())
+        return True
 
     def grow(self) -> None:
         """Give the rows that a parameter has gained moments of their own."""

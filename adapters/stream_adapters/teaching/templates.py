@@ -32,7 +32,7 @@ def standardised(features: Tensor) -> Tensor:
 
 
 def own_templates(model: Classifier) -> Tensor:
-    rows = model.net.get_parameter(f"{model.head}.weight")
+    rows: Tensor = model.net.get_parameter(f"{model.head}.weight")
     rows = rows.reshape(len(rows), model.feature_size, -1).sum(2)
     rows = F.pad(rows, (0, 0, 1, 0)) if len(rows) == 1 else rows
     return standardised(rows - rows.mean(0))
@@ -74,7 +74,7 @@ class Templates:
         """The margin [C] that each class needs: more than the least if the stream's other frames reach it.
 
         The recent frames may show the taught classes in any share, so only those count that lie clearly
-        below every class's examples, and their tail is taken from their median and spread.
+        below every class's examples or below the least margin. Their tail follows from median and spread.
         """
         keys, counts = self.keys[-1], self.members.sum(1)
         among = (keys * F.normalize(self.members.T @ (self.members @ keys) - keys)).sum(1)
@@ -83,14 +83,21 @@ class Templates:
         slack = slack.clamp_min(LEAST_SLACK)
         margins = self.likeness(recent) - self.rival(recent)
         same = (self._answers(recent)[:, None] == self._answers(keys)).float() @ self.members.T > 0
-        others = margins[(margins < usual - slack.maximum(same * SAME_ANSWER_SLACK)).all(1)]
+        clearly_below = usual - slack.maximum(same * SAME_ANSWER_SLACK)
+        others = margins[(margins < clearly_below.clamp_min(self.least_margin)).all(1)]
         if len(recent) < FEWEST_OTHERS:  # nothing is known of the stream, so stay close to the examples
             return (usual - 2 * slack).clamp_min(self.least_margin)
         if len(others) < max(FEWEST_OTHERS, LEAST_OTHERS_SHARE * len(recent)):
             return (usual - (2 * slack).clamp_min(SAME_ANSWER_SLACK)).clamp_min(self.least_margin)
         low, middle, high = others.quantile(others.new_tensor([0.16, 0.5, 0.84]), 0)
-        tail = middle + NormalDist().inv_cdf(1 - FALSE_ALARMS / len(usual)) * (high - low) / 2
-        return tail.minimum(usual - slack / 2).clamp_min(self.least_margin)
+        spread = (high - low) / 2
+        deviations = NormalDist().inv_cdf(1 - FALSE_ALARMS / len(usual))
+        tail: Tensor = middle + deviations * spread
+        end = others.amax(0) + spread * (deviations - 2) / 3
+        # The tail can be shorter than the spread suggests. It ends near the highest of the others, and
+        # below that of all the frames, give or take their number.
+        everything = margins.amax(1).quantile(1 - FALSE_ALARMS) + spread * FEWEST_OTHERS / len(recent)
+        return tail.minimum(end).minimum(everything).clamp_min(self.least_margin)
 
     def _answers(self, features: Tensor) -> Tensor:
         return (features @ self.own.T).argmax(1)

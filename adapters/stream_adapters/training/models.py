@@ -1,19 +1,17 @@
 """From labelled images to a model for a method, and to its file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import torch
 from safetensors.torch import save
-from torch import Tensor
 
 from stream_adapters.errors import AdapterError, nearest
 from stream_adapters.learner import autograd
 from stream_adapters.methods.incremental import cec, fact, limit, metafscil
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.models.weights import METADATA_KEY, PARTS_PREFIX
-from stream_adapters.training.stage import BaseStage, Recipe
+from stream_adapters.training.stage import BaseStage
 
 FEW_SHOT: dict[str, Callable[[BaseStage], None]] = {
     "cec": cec.base_stage,
@@ -37,21 +35,12 @@ def check_stage(method: str) -> None:
         )
 
 
-def train(
-    source: Classifier,
-    method: str,
-    images: Tensor,
-    ids: Tensor,
-    names: Sequence[str],
-    recipe: Recipe,
-    advance: Callable[[int], None] = lambda images: None,
-    cache: dict[str, Any] | None = None,
-) -> Classifier:
-    """A model of these classes, trained from `source` as the method needs. Every class needs an image."""
+def train(stage: BaseStage, method: str) -> Classifier:
+    """The stage's model, trained as the method needs."""
     check_stage(method)
-    with autograd(True), torch.random.fork_rng([source.device] if source.device.type == "cuda" else []):
-        torch.manual_seed(recipe.seed)
-        stage = BaseStage(source, images, ids, names, recipe, advance, cache)
+    device = stage.model.device
+    with autograd(True), torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(stage.recipe.seed)
         STAGES[method](stage)
     parts = {name: tensor.detach().cpu() for name, tensor in stage.parts.items()}
     stage.model.card = replace(stage.model.card, parts=parts)

@@ -39,7 +39,7 @@ class Recipe:
 
 
 class BaseStage:
-    """Trains a copy of `source` with a head for `names`. It draws from torch's global generator.
+    """Trains a copy of `source` with a head for `names`, each of which needs an image. See `train`.
 
     `parts` gathers what a method trains beside the network. Stages with one `cache`, which must have the same
     arguments, train their cosine classifier once between them.

@@ -52,7 +52,7 @@ class Labelled:
                 f"{self.name} has {len(order)} classes, too few for these tasks: the first needs two, and "
                 "each other one. Lower --increments or --base-classes."
             )
-        train, spare = [], []
+        train, spare = [], list[int]()
         for number, classes in enumerate(tasks):
             most, rows = settings.shots if number and settings.shots else settings.labelled, []
             for index in classes:

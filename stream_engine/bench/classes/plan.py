@@ -12,7 +12,7 @@ from stream_adapters.gallery import embed_all
 from stream_adapters.incremental.closed_form import ClosedFormLearner
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.training.models import FEW_SHOT, train
-from stream_adapters.training.stage import Recipe
+from stream_adapters.training.stage import BaseStage, Recipe
 from stream_engine.bench.classes.data import Deal, Labelled, read_labelled
 from stream_engine.bench.classes.protocol import Course, Scores
 from stream_engine.bench.plan import Run, labelled_methods, parse_methods, run_key, setup_of
@@ -48,7 +48,7 @@ class ClassPlan:
             names = [self.data.names[index] for index in classes.tolist()]
             recipe, cache = Recipe(epochs=self.passes, seed=run.seed), self._stages.setdefault(run.seed, {})
             images = self.data.images[deal.train[0]]
-            model = train(model, run.method.name, images, ids, names, recipe, advance, cache)
+            model = train(BaseStage(model, images, ids, names, recipe, advance, cache), run.method.name)
         learner = run.method.learner(model, run.seed)
         features = self._features[:, : learner.feature_size] if _fixed(run) and not staged else None
         course = Course(learner, self.data, deal, self.passes, self.batch_size, advance, features)

@@ -34,6 +34,9 @@ class Scores:
         falls = [max(history) - history[-1] for history in zip(*self.matrix, strict=True)][:-1]
         return sum(falls) / max(1, len(falls))
 
+    def figures(self) -> dict[str, float]:
+        return {"accuracy": self.accuracy, "forgetting": self.forgetting}
+
 
 def recognised(features: Tensor, objects: Objects, whiten: bool = False) -> Tensor:
     """By image: 100 for a query that the gallery's votes name rightly, 0 for another, and NaN elsewhere."""

@@ -1,60 +1,18 @@
 """The table, the matrices and the files of a benchmark in tasks."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any
-
-import numpy as np
-
-from stream_engine.bench.plan import BASELINE, Run
-from stream_engine.bench.report import grid_cell, render, write_files
-from stream_engine.bench.scores import Row, Spread, spread_of
-from stream_engine.bench.store import Store
+from stream_engine.bench.plan import BASELINE
+from stream_engine.bench.stepwise import StepwiseResults
 from stream_engine.bench.tables import Cell, common_notes, shown, verdict
 from stream_engine.bench.tasks.plan import TaskPlan
-from stream_engine.bench.tasks.protocol import Scores
 
 
-class MethodRows(ABC):
-    """Results with a row for each method and seed."""
-
-    @property
-    @abstractmethod
-    def rows(self) -> list[Row]: ...
-
-    @property
-    def methods(self) -> list[str]:
-        return list(dict.fromkeys(row["method"] for row in self.rows))
-
-    def spread(self, method: str, score: str) -> Spread | None:
-        return spread_of(row[score] for row in self.rows if row["method"] == method)
-
-
-@dataclass(frozen=True)
-class TaskResults(MethodRows):
+class TaskResults(StepwiseResults):
     plan: TaskPlan
-    scores: Mapping[Run, Scores]
-    failures: list[str]
+    template, baseline = "tasks/report.html.j2", BASELINE
 
     @property
     def title(self) -> str:
         return self.plan.objects.name
-
-    @property
-    def rows(self) -> list[Row]:
-        return [
-            {
-                "method": run.label,
-                "seed": run.seed,
-                "accuracy": found.accuracy,
-                "forgetting": found.forgetting,
-            }
-            | asdict(found)
-            for run in self.plan.runs
-            if (found := self.scores.get(run))
-        ]
 
     def table(self) -> tuple[list[str], list[list[Cell]]]:
         """Accuracies are marked where they differ from the frozen model's in the same column."""
@@ -84,25 +42,4 @@ class TaskResults(MethodRows):
                 else []
             ),
             *common_notes(plan.settings),
-        ]
-
-    def write(self, store: Store) -> Path:
-        page = render(
-            "tasks/report.html.j2",
-            model=Path(str(self.plan.settings.model)).name,
-            source=self.title,
-            results=self,
-            matrices={method: self._cells(method) for method in self.methods},
-        )
-        return write_files(store, self.rows, self.notes(), self.failures, page)
-
-    def _cells(self, method: str) -> list[list[dict[str, Any]]]:
-        def matrix(label: str) -> Any:
-            return np.mean([row["matrix"] for row in self.rows if row["method"] == label], 0)
-
-        own = matrix(method)
-        frozen = matrix(BASELINE) if BASELINE in self.methods else own
-        return [
-            [grid_cell(f"{value:.1f}", base - value) for value, base in zip(*pair, strict=True)]
-            for pair in zip(own, frozen, strict=True)
         ]

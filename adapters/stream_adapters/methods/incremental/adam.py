@@ -24,7 +24,7 @@ from stream_adapters.options import Options, option
 from stream_adapters.parts.augment import generator_from
 from stream_adapters.parts.memory import FrameStore
 from stream_adapters.parts.trainer import RelativeTrainer
-from stream_adapters.parts.values import Values, all_finite
+from stream_adapters.parts.values import Values
 from stream_adapters.parts.views import random_view
 
 Variant = Literal["ssf", "finetune", "adapter", "prompt", "shallow-prompt"]
@@ -102,5 +102,4 @@ class Adam(ClosedFormLearner[AdamOptions]):
             for part in torch.tensor(rng.sample(range(len(rows)), len(rows))).split(BATCH):
                 views = random_view(images[part], rng, crop=CROP, colour=0, mirror=options.mirror)
                 loss = F.cross_entropy(cosine_logits(self.model.embed(views), head), rows[part])
-                if all_finite(gradients := trainer.gradients(loss)):
-                    trainer.apply(gradients)
+                trainer.descend(loss)

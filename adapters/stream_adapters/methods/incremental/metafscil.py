@@ -83,7 +83,8 @@ def base_stage(stage: BaseStage) -> None:
     model, width = stage.model, stage.model.feature_size
     weights = [model.net.get_parameter(name).requires_grad_() for name in names_in(model, last_block(model))]
     modulator = nn.Parameter(torch.zeros(2 * width, width, device=model.device))
-    optimizer = torch.optim.Adam([{"params": weights}, {"params": [modulator], "lr": MODULATOR_LR}], META_LR)
+    optimizer = torch.optim.Adam(weights, META_LR)
+    optimizer.add_param_group({"params": [modulator], "lr": MODULATOR_LR})
     ways = max(1, min(WAYS, stage.classes // (1 + INCREMENTS)))
     for _ in range(max(1, round(EPISODES_SHARE * stage.recipe.episodes))):
         start, order = [weight.detach().clone() for weight in weights], torch.randperm(stage.classes)

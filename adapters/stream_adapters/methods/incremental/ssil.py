@@ -30,7 +30,7 @@ from stream_adapters.parts.objectives import mlp
 from stream_adapters.parts.replay import Reservoir
 from stream_adapters.parts.schedule import spans
 from stream_adapters.parts.trainer import RelativeTrainer
-from stream_adapters.parts.values import Values, all_finite
+from stream_adapters.parts.values import Values
 
 STYLE, HIDDEN, SIDE = 8, 128, 14
 
@@ -41,7 +41,7 @@ class SsilOptions(RehearsalOptions):
         32, "The most classes that can be learned.", cifar100=128, imagenet=128, low=2, high=4096
     )
     reconstruction: float = option(10.0, "Weight of the mean squared error of the thumbnail.")
-    adversarial: float = option(0.1, "Weight of fooling the critics.")
+    adversarial: float = option(1.0, "Weight of fooling the critics.")
 
 
 class Ssil(TrainedLearner[SsilOptions]):
@@ -117,8 +117,7 @@ class Ssil(TrainedLearner[SsilOptions]):
         )
         priors = one_hot.to(style), torch.randn(style.shape, generator=generator).to(style)
         judged = self._doubt(priors, 1) + self._doubt([code.detach() for code in codes], -1)
-        if all_finite(gradients := self.judging.gradients(judged)):
-            self.judging.apply(gradients)
+        self.judging.descend(judged)
         thumbnails = F.adaptive_avg_pool2d(unit_range(images), SIDE).flatten(1)
         loss = options.reconstruction * F.mse_loss(self.decoder(torch.cat(codes, 1)), thumbnails)
         loss = loss + options.adversarial * self._doubt(codes, 1)
