@@ -58,7 +58,7 @@ def protocols(data: Path, folder: Path) -> dict[str, str]:
     return {
         "cifar100": f"{cifar} --model resnet18.a1_in1k --size 96 --increments 10 "
         "--method slda,slda,stages=0,ranpac,joint,depth=0.25,lr=0.01",
-        "methods": f"{resnet20} --max-classes 16 --increments 4 --batch-size 32 "
+        "methods": f"{resnet20} --max-classes 16 --increments 4 --passes 2 --batch-size 32 "
         f"--method slda,ranpac,finetune,lwf,ewc,{rehearsing},{expanding},adam",
         "few-shot": f"{resnet20} --max-classes 30 --base-classes 15 --increments 3 --shots 5 --passes 3 "
         "--method slda,cec,limit,fact,fsll,metafscil",
