@@ -17,6 +17,11 @@ from stream_adapters.models.weights import METADATA_KEY
 def check_export(learner: Learner[Any], path: Path) -> None:
     """Refuse a learner that has no model worth exporting, or a format that cannot hold it."""
     suffix = path.suffix.lower()
+    if learner.adds_classes:
+        raise AdapterError(
+            f"The method {learner.name!r} keeps its added classes outside the network, so weights cannot "
+            "hold them. Keep it with --state, or make a model with those classes with `stream-engine train`."
+        )
     if not (learner.learner if isinstance(learner, Guard) else learner).exportable:
         raise AdapterError(
             f"The method {learner.name!r} changes no weight, so there is nothing to export. "
