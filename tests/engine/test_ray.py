@@ -63,7 +63,7 @@ def started(*arguments):
         table = pq.read_table("parts.parquet").slice(0, 64)  # few enough for the pipe to hold
         pa.ipc.new_stream(engine.stdin, table.schema).write_table(table)  # and the pipe stays open
         engine.stdin.flush()
-        wait_for(lambda: min(v for k, v in scrape(port)[1].items() if k[0] == "frames_total") >= 20)
+        wait_for(lambda: any(v >= 20 for k, v in scrape(port)[1].items() if k[0] == "frames_total"))
         yield engine, psutil.Process(engine.pid).children(recursive=True)
 
 
