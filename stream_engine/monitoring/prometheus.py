@@ -1,13 +1,11 @@
 """What `/metrics` says. A scrape reads the supervisor's figures and never waits on an actor."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from prometheus_client import generate_latest
-from prometheus_client.core import Metric, Sample
-from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from stream_engine.monitoring.account import Account
@@ -16,6 +14,7 @@ from stream_engine.monitoring.tallies import BUCKETS, WINDOW
 
 PREFIX = "stream_engine_"
 _RECENT = f"the last {WINDOW:,}"
+_ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", '"': '\\"'})
 _BOUNDS = list(map(floatToGoString, BUCKETS))
 
 
@@ -187,42 +186,36 @@ LATENCY = Family(
 )
 
 
-class _Scrape(Collector):
-    def __init__(self, accounts: list[Account], shared: Shared) -> None:
-        self._accounts, self._shared = accounts, shared
-
-    def collect(self) -> Iterator[Metric]:
-        for family in FAMILIES:
-            name = PREFIX + family.name
-            metric = Metric(
-                name.removesuffix("_total"), family.help, "counter" if name.endswith("_total") else "gauge"
-            )
-            metric.samples = [
-                Sample(name, labels, value) for labels, value in self._series(family) if value is not None
-            ]
-            if metric.samples:
-                yield metric
-        latency = Metric(name := PREFIX + LATENCY.name, LATENCY.help, "histogram")
-        for labels, seen in self._series(LATENCY):
-            counts = list(accumulate(seen.counts))
-            latency.samples += [
-                *(
-                    Sample(f"{name}_bucket", labels | {"le": le}, n)
-                    for le, n in zip(_BOUNDS, counts, strict=True)
-                ),
-                Sample(f"{name}_count", labels, counts[-1]),
-                Sample(f"{name}_sum", labels, seen.seconds),
-            ]
-        yield latency
-
-    def _series(self, family: Family) -> Iterator[tuple[dict[str, str], Any]]:
-        for account in self._accounts:
-            value, labels = family.read(account, self._shared), {"stream": account.name}
+def exposition(accounts: list[Account], shared: Shared) -> str:
+    """The text format. The library's writer checks and escapes every label of every series anew, which for a
+    hundred streams takes longer than a scrape may."""
+    streams, lines = [(_label("stream", account.name), account) for account in accounts], list[str]()
+    for family in FAMILIES:
+        name, series = PREFIX + family.name, []
+        for stream, account in streams:
+            found = family.read(account, shared)
             if family.label is None:
-                yield labels, value
+                series.append((stream, found))
             else:
-                yield from ((labels | {family.label: key}, each) for key, each in list(value.items()))
+                series += [
+                    (",".join(sorted([stream, _label(family.label, key)])), value)
+                    for key, value in list(found.items())
+                ]
+        if samples := [f"{name}{{{labels}}} {float(value)}" for labels, value in series if value is not None]:
+            lines += [*_heading(family, "counter" if name.endswith("_total") else "gauge"), *samples]
+    lines += _heading(LATENCY, "histogram")
+    for stream, account in streams:
+        name, seen = PREFIX + LATENCY.name, LATENCY.read(account, shared)
+        counts = list(accumulate(seen.counts))
+        lines += (f'{name}_bucket{{le="{le}",{stream}}} {n}' for le, n in zip(_BOUNDS, counts, strict=True))
+        lines += f"{name}_count{{{stream}}} {counts[-1]}", f"{name}_sum{{{stream}}} {seen.seconds}"
+    return "\n".join(lines) + "\n"
 
 
-def exposition(accounts: list[Account], shared: Shared) -> bytes:
-    return generate_latest(_Scrape(accounts, shared))
+def _heading(family: Family, kind: str) -> list[str]:
+    return [f"# HELP {PREFIX}{family.name} {family.help}", f"# TYPE {PREFIX}{family.name} {kind}"]
+
+
+@lru_cache(4096)
+def _label(name: str, value: str) -> str:
+    return f'{name}="{value.translate(_ESCAPES)}"'
