@@ -168,9 +168,10 @@ class Engine:
         self.lanes = self.lanes | {name: Lane(name, stream, record, self.workers, self.sinks, self._wake)}
 
     def _recover(self) -> None:
-        for loss in self.workers.losses():
+        stopping = self.stopping
+        for loss in self.workers.losses(replace=not stopping):
             for lane in (self.lanes[name] for name in loss.streams if not self.lanes[name].finished):
-                if self.stopping:  # a service manager's SIGTERM may have reached the actors too
+                if stopping:  # a service manager's SIGTERM may have reached the actors too
                     lane.abandon()
                 else:
                     lane.recover(loss)

@@ -122,14 +122,15 @@ class RayWorkers(Workers):
         else:
             super().release(name)
 
-    def losses(self) -> list[Loss]:
+    def losses(self, replace: bool) -> list[Loss]:
         found = []
         for seat in (*self._source_seats, *self._adapter_seats):
             if reason := seat.trouble():
                 reads = seat in self._source_seats
                 seat_of = self._sources_of if reads else self._adapters_of
                 streams, started = [name for name in seat_of if seat_of[name] is seat], seat.started
-                found.append(Loss("source" if reads else "adapter", streams, reason, seat.replace(), started))
+                culprit = seat.replace() if replace else None
+                found.append(Loss("source" if reads else "adapter", streams, reason, culprit, started))
         return found
 
     def is_lost(self, call: Future[Any]) -> bool:

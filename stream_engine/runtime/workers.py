@@ -63,8 +63,8 @@ class Workers:
         """Free what a stream holds."""
         self._readers.submit(self._sources.remove, name)
 
-    def losses(self) -> list[Loss]:
-        """Replace the actors that have died or hung since the last call."""
+    def losses(self, replace: bool) -> list[Loss]:
+        """The actors that have died or hung. Replacing one waits on Ray, which a stop may have ended too."""
         return []
 
     def is_lost(self, call: Future[Any]) -> bool:
