@@ -37,7 +37,7 @@ def play(learner: Learner[Any], stream: Stream, batch: int = 64) -> Array:
 def play_auto(model: nn.Module, stream: Stream, batch: int = 64, **options: Any) -> Answers:
     """`auto` runs the frozen model on every frame, so that its answers can be read off on the way."""
     learner, frozen = adapt(model, "auto", **options), []
-    learner.source.net.register_forward_hook(
+    learner.source.quick.net.register_forward_hook(
         lambda _, __, logits: frozen.append(logits.argmax(1) if logits.shape[1] > 1 else logits[:, 0] > 0)
     )
     outputs = [(out.classes, out.smoothed) for out in map(learner.step, stream.batches(batch))]

@@ -86,7 +86,7 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
 def bare_passes(learner: sa.Learner[Any], images: Tensor) -> Callable[[], None]:
     """The backbone's passes in one step of this learner, to be repeated with nothing around them."""
     made: list[tuple[torch.nn.Module, Tensor, bool]] = []
-    nets = [learner.source.net, learner.model.net]
+    nets = [learner.source.quick.net, learner.model.net]
     nets += [learner.teacher.model.net] if hasattr(learner, "teacher") else []
     hooks = [
         net.register_forward_pre_hook(

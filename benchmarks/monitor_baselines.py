@@ -31,7 +31,7 @@ class Record(NamedTuple):
 def aetta(learner: Learner[Any], images: Tensor, classes: Tensor) -> float:
     """One minus the share of answers that dropout changes, which counts for more if few classes come up."""
     with ExitStack() as hooks:
-        for net in {learner.source.net, learner.model.net}:
+        for net in {learner.source.quick.net, learner.model.quick.net}:
             for stage in map(net.get_submodule, STAGES):
                 hooks.enter_context(stage.register_forward_hook(lambda _, __, x: F.dropout(x, DROPOUT)))
         probs = torch.stack([learner.predict(images).probs for _ in range(PASSES)])

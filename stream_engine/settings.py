@@ -144,6 +144,10 @@ class ModelSettings(Settings):
         None, "Frames in a batch. By default 64 up to 64 pixels, else 32.", int, "N", bounds=(1, 65536)
     )
     device: str = setting("auto", "auto, cpu, cuda or cuda:N.", metavar="DEVICE")
+    precision: str = setting("float32", "float32, or bfloat16 where the hardware has it.", metavar="TYPE")
+    compile: bool = setting(
+        False, "Compile the model's passes: a slow start, then faster. On a GPU, with CUDA graphs.", bool
+    )
     ray: bool | str = setting(True, "Join this Ray cluster instead of starting one.", metavar="ADDRESS")
 
     def __post_init__(self) -> None:

@@ -1,7 +1,7 @@
 """The set-up that Tent and its descendants share."""
 
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 from torch import Tensor
 
@@ -27,7 +27,6 @@ class AffineLearner(BatchLearner[AffineOptionsT]):
     options_type = AffineOptions
     needs = "any norm layer"
     keeps_graph = True
-    layer: ClassVar[type[BatchStatistics]] = BatchStatistics
 
     def trained_names(self) -> list[str]:
         return self.source.affine_names()
@@ -35,7 +34,7 @@ class AffineLearner(BatchLearner[AffineOptionsT]):
     def build(self) -> None:
         names = self.trained_names()
         self.origin = [self.source.net.get_parameter(name) for name in names]
-        self.model = self.keep("model", self.source.clone(owns=names, norm=self.layer))
+        self.model = self.keep("model", self.source.clone(owns=names, norm=BatchStatistics))
         self.trainer = self.keep("trainer", Trainer(self.model, self.options.optimizer, self.options.lr))
 
     def answer(self, images: Tensor) -> Answer:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import platform
+from typing import Any
 
 import torch
 
@@ -44,6 +45,11 @@ def release_freed_memory() -> None:
     """Return what `keep_freed_memory` has kept so far."""
     if libc := _glibc():
         libc.malloc_trim(0)
+
+
+def sent(values: Any, device: torch.device) -> torch.Tensor:
+    """Numbers as a tensor on a device. Unlike `torch.tensor`, this does not wait for a GPU's queued work."""
+    return torch.tensor(values).to(device, non_blocking=True)
 
 
 def wait_for(device: torch.device) -> None:

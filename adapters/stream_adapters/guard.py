@@ -115,7 +115,7 @@ class Guard(Learner[Any]):
         if not self.fallen_back:
             return self.learner.embed(images)
         with autograd(False):
-            return self.source.embed(self.accept(images))
+            return self.source.quick.embed(self.accept(images))
 
     def glance(self, images: Images) -> Output:
         if not self.fallen_back:
@@ -144,7 +144,7 @@ class Guard(Learner[Any]):
             rows = ~flawed if losing else due & ~flawed
             everything = plain_answer(self.source, images) if losing else None
             if rows.any():
-                frozen = self.source(images[rows]) if everything is None else everything.logits[rows]
+                frozen = self.source.quick(images[rows]) if everything is None else everything.logits[rows]
                 probes = images[rows], frozen, logits[rows]
                 losing = self._watch.losing(frozen, logits[rows], self._stands_for(len(frozen)), losing)
             if losing:

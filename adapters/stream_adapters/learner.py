@@ -13,6 +13,7 @@ from torch import Tensor
 
 from stream_adapters.errors import AdapterError
 from stream_adapters.labels import Label, Labels, check_count, read_labels
+from stream_adapters.models import compiled
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.options import Options, OptionsT
 from stream_adapters.parts.memory import resized
@@ -74,6 +75,8 @@ class Learner(ABC, Generic[OptionsT]):
     """Whether `update` differentiates the pass that `answer` made."""
     answers_slowly: ClassVar[bool] = False
     """Whether a stream that is behind had better take a `glance` than the method's own answer."""
+    compiles: ClassVar[bool] = True
+    """False for a method that hooks into the network or reshapes it as it goes."""
     exportable: ClassVar[bool] = True
     """Whether `model` alone holds what the method has learned."""
     uses_labels: ClassVar[bool] = False
@@ -164,10 +167,11 @@ class Learner(ABC, Generic[OptionsT]):
     def embed(self, images: Images) -> Tensor:
         """The features [N, feature_size] of images, each on its own, from one plain pass."""
         with autograd(False):
-            return self.model.embed(self.accept(images))
+            return self.model.quick.embed(self.accept(images))
 
     def infer(self, images: Images) -> tuple[Output, Pending]:
         """Predict and change nothing. Pass the second result to `learn`, or drop it."""
+        compiled.release()
         with autograd(self.keeps_graph):
             batch = self.accept(images)
             answer = self._with_features(batch)
@@ -182,6 +186,7 @@ class Learner(ABC, Generic[OptionsT]):
             self.version += self._update(pending.images, pending.answer)
         self.frames += len(pending.images)
         self._teach(pending.images, known)
+        compiled.release()
 
     def teach(self, images: Images, labels: Labels) -> int:
         """Learn from labels, whenever they come: ids, names, None or -1. Return the number of updates."""
@@ -290,7 +295,7 @@ class Learner(ABC, Generic[OptionsT]):
                 f"Images must be uint8 RGB of shape [N, 3, H, W] with N from 1, not {images.dtype} of shape "
                 f"{list(images.shape)}. The learner scales and normalises them itself."
             )
-        batch = images.to(self.source.device, memory_format=torch.channels_last)
+        batch = self.source.execution.upload(images, self.source.device)
         return batch if self.source.card.size is None else resized(batch, self.source.card.size)
 
     def _output(self, answer: Answer) -> Output:
@@ -314,4 +319,4 @@ def autograd(enabled: bool) -> Iterator[None]:
 def plain_answer(model: Classifier, images: Tensor) -> Answer:
     """The logits and features of one pass with stored statistics."""
     with model.features() as found:
-        return Answer(model(images), features=found[0] if found else None)
+        return Answer(model.quick(images), features=found[0] if found else None)

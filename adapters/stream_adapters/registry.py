@@ -14,6 +14,7 @@ from stream_adapters.guard import Guard
 from stream_adapters.learner import Learner, autograd
 from stream_adapters.models.card import card_of
 from stream_adapters.models.classifier import Classifier
+from stream_adapters.models.execution import Execution, Precision
 from stream_adapters.options import Options, resolve
 from stream_adapters.teaching.teachable import Teachable
 from stream_adapters.user_code import import_object, names_a_file
@@ -94,6 +95,8 @@ class Method:
         cls, source: Classifier, name: str, options: Mapping[str, object], guard: bool, teach: bool = False
     ) -> "Method":
         kind = find_method(name)
+        if source.execution.compile and not kind.compiles:
+            raise AdapterError(f"The method {name!r} changes the network as it goes, and cannot be compiled.")
         return cls(name, kind, resolve(kind.options_type, options, source.regime, name), guard, teach)
 
     def learner(self, source: Classifier, seed: int) -> Learner[Any]:
@@ -117,6 +120,8 @@ def adapt(
     seed: int = 0,
     guard: bool = False,
     teach: bool = False,
+    precision: Precision = "float32",
+    compile: bool = False,
     **options: object,
 ) -> Learner[Any]:
     """A learner on a copy of `model`, which is left untouched.
@@ -125,6 +130,7 @@ def adapt(
     another size are resized whole. `threshold` is the probability from which a two-class model answers
     class 1. The device is the model's own by default. `guard` wraps the learner in a `Guard`.
     With `teach`, a label with a new name adds a class; see `Teachable`.
+    `precision="bfloat16"` and `compile` trade exactness and a slow start for speed; see docs/speed.md.
     Other keywords are the method's options.
     """
     if not isinstance(model, nn.Module):
@@ -134,7 +140,7 @@ def adapt(
     )
     where = pick_device(device or next(model.parameters(), torch.empty(0)).device)
     with autograd(False):
-        source = Classifier(model, card, where)
+        source = Classifier(model, card, where, Execution(precision, compile))
     return Method.for_model(source, method, options, guard, teach).learner(source, seed)
 
 

@@ -25,7 +25,7 @@ from stream_sources.feed import FeedOptions
 from stream_sources.labels import Classes, OtherNames
 
 MOST_FLAGGED = 20
-_MODEL_KEYS = ("model", "weights", "size", "mean", "std", "class_names", "threshold")
+_MODEL_KEYS = ("model", "weights", "size", "mean", "std", "class_names", "threshold", "precision", "compile")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Stream:
     @property
     def model_key(self) -> str:
         """Streams with the same key can share one copy of the weights."""
-        return self.recipe.weights + self.model.card.to_json()
+        return self.recipe.weights + self.model.card.to_json() + repr(self.model.execution)
 
 
 class Job:

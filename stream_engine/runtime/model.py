@@ -8,6 +8,7 @@ from stream_adapters import load_model
 from stream_adapters.device import pick_device
 from stream_adapters.models.card import card_of
 from stream_adapters.models.classifier import SMALL_SIDE, Classifier
+from stream_adapters.models.execution import Execution
 from stream_engine.errors import UsageError
 from stream_engine.settings import ModelSettings
 from stream_sources.feed import FeedOptions
@@ -34,7 +35,7 @@ def load_classifier(settings: ModelSettings) -> Classifier:
             f"The model does not say how it was trained. Give {', '.join(missing)}. "
             "For a model that takes pixels in [0, 1], the mean is 0 and the std 1."
         )
-    return Classifier(net, card, torch.device("cpu"))
+    return Classifier(net, card, torch.device("cpu"), Execution(settings.precision, settings.compile))
 
 
 def weights_digest(model: Classifier) -> str:

@@ -71,7 +71,7 @@ def test_the_shadow_gives_the_frozen_class_on_its_share_of_frames(share):
 def test_frozen_answers_at_hand_save_the_pass():
     images, learner, passes = frames(32), adapt(tiny_net(), "frozen", **PLAIN), []
     output = learner.step(images)
-    learner.source.net.register_forward_hook(lambda *_: passes.append(1))
+    learner.source.quick.net.register_forward_hook(lambda *_: passes.append(1))
     found = Monitor(learner.source, 0.5).observe(images, output, output).frozen_classes
     assert found.tolist() == output.classes.tolist() and not passes
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from stream_adapters import adapt
-from stream_adapters.parts.moving_norms import Balanced, Robust, Unmixing
+from stream_adapters.parts.moving_norms import Balanced, ByClass, Membership, Robust, Unmixing
 from stream_adapters.parts.norms import Observation
 from stream_adapters.parts.timely_memory import TimelyMemory
 from support import PLAIN, RESNET20, cifar, frames, needs_shared, same, tiny_net, unsettle
@@ -21,13 +21,20 @@ def source():
 
 @pytest.fixture
 def x(source):
-    return torch.randn(6, 4, 3, 5) + torch.randn(6, 4, 1, 1)
+    return (torch.randn(6, 4, 3, 5) + torch.randn(6, 4, 1, 1)).requires_grad_()
 
 
-def observed(layer, x, labels=None):
-    y = layer.observe(x, observation := Observation(labels))
+def observed(layer, x, observation=None):
+    y = layer.observe(x, observation := observation or Observation())
     observation.commit()
     return y
+
+
+def agree(found, expected, x):
+    """In value, and in the gradient, which the layers work out by hand."""
+    torch.testing.assert_close(found, expected)
+    weights = torch.randn_like(x)
+    torch.testing.assert_close(*(torch.autograd.grad((y * weights).sum(), x) for y in (found, expected)))
 
 
 def standardised(x, mean, var):
@@ -37,12 +44,13 @@ def standardised(x, mean, var):
 def test_robust_normalisation(source, x):
     var, mean = torch.var_mean(x, (0, 2, 3), correction=0)
     expected = standardised(x, 0.8 * source.running_mean + 0.2 * mean, 0.8 * source.running_var + 0.2 * var)
-    torch.testing.assert_close(observed(layer := Robust(source, momentum=0.2), x), expected)
+    agree(observed(layer := Robust(source, momentum=0.2), x), expected, x)
     torch.testing.assert_close(layer(x), expected)
 
 
-def test_balanced_normalisation_with_sharing_and_an_absent_class(source, x):
-    labels, rate, sharing = torch.tensor([0, 0, 0, 0, 2, 0]), 0.5, 0.3
+@pytest.mark.parametrize("sharing", [0, 0.3])
+def test_balanced_normalisation_with_an_absent_class(source, x, sharing):
+    labels, rate = torch.tensor([0, 0, 0, 0, 2, 0]), 0.5
     means, variances = source.running_mean.repeat(3, 1), source.running_var.repeat(3, 1)
     moves, spreads, pulls = [], [], []
     for k in (0, 2):
@@ -55,11 +63,14 @@ def test_balanced_normalisation_with_sharing_and_an_absent_class(source, x):
         variances[k] += (1 - sharing) * (spreads[-1] - pulls[-1] * source.running_var)
     means += sharing * sum(moves) / 2
     variances += sharing * (sum(spreads) - sum(pulls) * source.running_var) / 2
-    found = observed(Balanced(source, classes=3, rate=rate, sharing=sharing), x, labels)
-    torch.testing.assert_close(found, standardised(x, means.mean(0), variances.mean(0) + means.var(0)))
+    found = observed(
+        Balanced(source, classes=3), x, ByClass(membership=Membership.of(labels, 3, rate, sharing))
+    )
+    agree(found, standardised(x, means.mean(0), variances.mean(0) + means.var(0)), x)
 
 
 def test_unmixing(source, x):
+    x = x.detach()
     layer = Unmixing(source, components=5, frames=3, generator=torch.Generator().manual_seed(0))
     means, variances, expected, pulls = layer.component_mean.clone(), layer.component_var.clone(), [], []
     for image in x:

@@ -23,7 +23,7 @@ class ClassLearner(Learner[OptionsT]):
     """
 
     uses_labels = adds_classes = checks_itself = True
-    exportable = False
+    exportable = compiles = False
     needs = "labels, a linear last layer"
     learns_unlabelled: ClassVar[bool] = False
     """Whether frames without a label teach it anything."""
@@ -69,7 +69,7 @@ class ClassLearner(Learner[OptionsT]):
     def answer(self, images: Tensor) -> Answer:
         features, classes = self.features(images), len(self.class_names)
         if self.rows < 2:
-            own = self.source(images)
+            own = self.source.quick(images)
             return Answer(spread_out(own, range(own.shape[1]), classes), features=features)
         return Answer(self.logits(features), features=features)
 

@@ -72,7 +72,7 @@ class Auto(Learner[AutoOptions]):
 
     def embed(self, images: Images) -> Tensor:
         with autograd(False):
-            return self.source.embed(self.accept(images))
+            return self.source.quick.embed(self.accept(images))
 
     def gap(self) -> None:
         self.pace.forget()

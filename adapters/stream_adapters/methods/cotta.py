@@ -20,8 +20,10 @@ from stream_adapters.options import option
 from stream_adapters.parts.anchors import move_toward, restore_randomly
 from stream_adapters.parts.augment import Augmentation, augment, augment_option, generator_from
 from stream_adapters.parts.losses import cross_entropy, symmetric_cross_entropy
-from stream_adapters.parts.norms import BatchStatistics
+from stream_adapters.parts.norms import BatchStatistics, Observation
 from stream_adapters.parts.trainer import Optimizer, Trainer, lr_option, optimizer_option
+
+PASS_PIXELS = {"cpu": 2**16, "cuda": 2**21}  # As much as stays in a CPU's cache, and as keeps a GPU busy.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,9 +64,7 @@ class Cotta(BatchLearner[CottaOptions]):
         # With views, this pass only supplies the statistics that small batches and exports use.
         logits, observation = self.model.observe(images)
         if options.gate == 1 or self.anchor.observe(images)[0].softmax(1).amax(1).mean() < options.gate:
-            pixels, rng = unit_range(images).contiguous(), self.rng("views")
-            views = (augment(pixels, options.augment, rng) for _ in range(options.views))
-            logits = torch.stack([self.model.observe(view)[0] for view in views]).mean(0)
+            logits = self._over_views(unit_range(images).contiguous())
         return Answer(logits, observation)
 
     def update(self, images: Tensor, answer: Answer) -> int:
@@ -76,3 +76,15 @@ class Cotta(BatchLearner[CottaOptions]):
         generator = generator_from(self.rng("restore"), images.device)
         restore_randomly(self.student.parameters, self.origin, options.restore, generator)
         return 1
+
+    def _over_views(self, pixels: Tensor) -> Tensor:
+        """Small views share a pass, in which each keeps its own statistics."""
+        options, rng, total = self.options, self.rng("views"), []
+        room = PASS_PIXELS[pixels.device.type if self.source.execution.compile else "cpu"]
+        together = max(1, room // pixels[:, 0].numel())
+        for done in range(0, options.views, together):
+            count = min(together, options.views - done)
+            views = [augment(pixels, options.augment, rng) for _ in range(count)]
+            joined = torch.cat(views) if count > 1 else views[0]
+            total.append(self.model.observe(joined, Observation(count))[0])
+        return torch.cat(total).view(options.views, len(pixels), -1).mean(0)

@@ -13,7 +13,7 @@ class Frozen(Learner[Options]):
         self.model = self.source
 
     def answer(self, images: Tensor) -> Answer:
-        return Answer(self.model(images))
+        return Answer(self.model.quick(images))
 
     def update(self, images: Tensor, answer: Answer) -> int:
         return 0

@@ -40,7 +40,7 @@ class Lame(Learner[LameOptions]):
 
     def answer(self, images: Tensor) -> Answer:
         with self.model.features() as found:
-            probs = self.model(images).softmax(1)
+            probs = self.model.quick(images).softmax(1)
         seen, count = {"probs": probs, "features": F.normalize(found[-1])}, len(images)
         if count < self.options.min_batch and self.past["probs"] is not None:
             window = max(count, self.options.window)

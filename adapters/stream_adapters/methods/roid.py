@@ -22,7 +22,6 @@ from stream_adapters.options import option
 from stream_adapters.parts.anchors import move_toward
 from stream_adapters.parts.augment import augment
 from stream_adapters.parts.losses import entropy, soft_likelihood_ratio, symmetric_cross_entropy
-from stream_adapters.parts.norms import ExactBatchStatistics
 from stream_adapters.parts.values import Values
 
 
@@ -37,7 +36,6 @@ class Roid(AffineLearner[RoidOptions]):
     """Weighted self-training, pulled toward the source. Strong when shuffled; fails on class runs."""
 
     options_type = RoidOptions
-    layer = ExactBatchStatistics  # with the faster layer, rounding takes it off the published code's outputs
 
     def build(self) -> None:
         super().build()
@@ -59,7 +57,7 @@ class Roid(AffineLearner[RoidOptions]):
         probs = logits.detach().softmax(1)
         diversity = _scaled(1 - F.cosine_similarity(probs, self.state["recent"]))
         certainty = _scaled(-entropy(logits.detach()))
-        kept = diversity >= diversity.mean()
+        kept = (diversity >= diversity.mean()).nonzero()[:, 0]
         losses = soft_likelihood_ratio(logits[kept])
         if self.options.consistency:
             view = augment(unit_range(images[kept]), "strong", self.rng("view"), plain=True)

@@ -11,9 +11,9 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
-import torch
 from torch import Tensor
 
+from stream_adapters.device import sent
 from stream_adapters.learner import Answer, Learner
 from stream_adapters.models.classifier import BATCH_NORM, unit_range
 from stream_adapters.options import Options, option
@@ -72,9 +72,7 @@ class Rotta(Learner[RottaOptions]):
         pixels = unit_range(self.memory.frames.images)
         targets, by_teacher = self.model.observe(pixels)
         logits, by_student = self.student.observe(augment(pixels, self.options.augment, self.rng(draw)))
-        freshness = 1 - torch.tensor(
-            list(map(self.memory.staleness, self.memory.items)), device=pixels.device
-        )
+        freshness = 1 - sent(list(map(self.memory.staleness, self.memory.items)), pixels.device)
         self.trainer.step((freshness * cross_entropy(targets, logits)).mean())
         by_teacher.commit()
         by_student.commit()

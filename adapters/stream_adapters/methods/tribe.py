@@ -20,8 +20,7 @@ from stream_adapters.models.classifier import BATCH_NORM, unit_range
 from stream_adapters.options import option
 from stream_adapters.parts.augment import Augmentation, augment, augment_option
 from stream_adapters.parts.losses import confident, margin_option
-from stream_adapters.parts.moving_norms import Balanced
-from stream_adapters.parts.norms import Observation
+from stream_adapters.parts.moving_norms import Balanced, ByClass, Membership
 from stream_adapters.parts.trainer import Optimizer, Trainer, lr_option, optimizer_option
 
 
@@ -48,8 +47,8 @@ class Tribe(BatchLearner[TribeOptions]):
 
     def build(self) -> None:
         options, source = self.options, self.source
-        rate = options.rate or min(1, max(0.01, source.num_classes / 2000))
-        layer = partial(Balanced, classes=source.num_classes, rate=rate, sharing=options.sharing)
+        self.rate = options.rate or min(1, max(0.01, source.num_classes / 2000))
+        layer = partial(Balanced, classes=source.num_classes)
         teacher = source.clone(owns=source.affine_names(BATCH_NORM), norm=layer)
         self.model = self.keep("teacher", teacher.with_norms())
         self.student = self.keep("student", teacher.clone())
@@ -61,11 +60,12 @@ class Tribe(BatchLearner[TribeOptions]):
 
     def update(self, images: Tensor, answer: Answer) -> int:
         options, labels = self.options, answer.logits.argmax(1)
+        membership = Membership.of(labels, self.source.num_classes, self.rate, options.sharing)
         view = augment(unit_range(images), options.augment, self.rng("view"))
-        teacher, by_teacher = self.model.observe(images, Observation(labels))
-        student, by_student = self.student.observe(view, Observation(labels))
-        anchor, by_anchor = self.anchor.observe(images, Observation(labels))
-        if (kept := confident(teacher, options.margin)).any():
+        teacher, by_teacher = self.model.observe(images, ByClass(membership=membership))
+        student, by_student = self.student.observe(view, ByClass(membership=membership))
+        anchor, by_anchor = self.anchor.observe(images, ByClass(membership=membership))
+        if len(kept := confident(teacher, options.margin).nonzero()[:, 0]):
             loss = F.cross_entropy(student[kept], teacher[kept].argmax(1))
             self.trainer.step(loss + options.anchor * F.mse_loss(teacher[kept], anchor[kept]))
         for observation in (by_teacher, by_student, by_anchor):

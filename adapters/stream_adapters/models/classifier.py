@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -11,12 +11,16 @@ from torch import Tensor, nn
 
 from stream_adapters.errors import AdapterError
 from stream_adapters.models.card import Card
+from stream_adapters.models.execution import Execution, Listener
+from stream_adapters.models.folding import find_pairs, folded
 from stream_adapters.options import Regime
-from stream_adapters.parts.norms import Norm, Observation, swap_norms
+from stream_adapters.parts.norms import Norm, Observation, batch_norms, swap_norms
 
 BATCH_NORM = (nn.BatchNorm2d,)
 AFFINE_LAYERS = (*BATCH_NORM, nn.BatchNorm1d, nn.GroupNorm, nn.LayerNorm)
 SMALL_SIDE = 64
+EAGER = Execution()
+FOLDING_ERROR = {"cpu": 1e-4, "cuda": 5e-3}  # of the logits' norm; a GPU's convolutions round to TF32
 _HEAD_LAYERS = (nn.Linear, nn.Conv2d)
 
 
@@ -36,13 +40,17 @@ def unit_range(images: Tensor) -> Tensor:
 class Classifier:
     """A private copy of the user's network, always in evaluation mode, with its preprocessing."""
 
-    def __init__(self, net: nn.Module, card: Card, device: torch.device) -> None:
+    def __init__(
+        self, net: nn.Module, card: Card, device: torch.device, execution: Execution = EAGER
+    ) -> None:
         if card.mean is None or card.std is None:
             raise AdapterError(
                 "The model does not say how its input is normalised. Give the mean and std that it was "
                 "trained with (--mean, --std); use 0 and 1 if it takes pixels in [0, 1]."
             )
-        self.card, self.device = card, device
+        execution.check(device)
+        self.card, self.device, self.execution = card, device, EAGER  # until the probe is over
+        self._listeners: list[tuple[str, Listener]] = []
         self.net = copy.deepcopy(net).eval().requires_grad_(False).to(device, torch.float32)
         self.net.zero_grad()
         self._use_layout(torch.channels_last)
@@ -51,6 +59,7 @@ class Classifier:
         self._state: dict[str, Tensor] = {}
         self.norms: list[Norm] = []
         self.head, self.num_classes = self._probe()
+        self.execution = execution
         layer = self.net.get_submodule(self.head)
         self.feature_size: int = layer.in_features if isinstance(layer, nn.Linear) else layer.in_channels  # type: ignore[assignment]
         self.class_names = list(card.class_names or map(str, range(self.num_classes)))
@@ -65,7 +74,15 @@ class Classifier:
 
     def on(self, device: torch.device) -> "Classifier":
         """The same model on a device."""
-        return self if device == self.device else Classifier(self.net, self.card, device)
+        return self if device == self.device else Classifier(self.net, self.card, device, self.execution)
+
+    @property
+    def quick(self) -> "Classifier":
+        """The same function with BatchNorm folded away, if these weights never change. For plain passes.
+
+        It has this model's listeners, and keeps the first BatchNorm layer for them. Hooks on `net` miss it.
+        """
+        return self._folding[0] or self
 
     @property
     def regime(self) -> Regime:
@@ -76,35 +93,38 @@ class Classifier:
 
     def __call__(self, images: Tensor) -> Tensor:
         """Logits [N, K] for uint8 or [0, 1] images, using stored statistics. One logit z becomes (0, z)."""
-        logits = self._logits(images)
-        if logits.shape[1] != self.num_classes:
-            raise AdapterError(
-                f"The model returned {logits.shape[1]} logits where its last layer has {self.num_classes}. "
-                "Give its input size, so that they can be counted."
-            )
-        return logits
+        return self._counted(self._logits(images))
 
     def observe(self, images: Tensor, observation: Observation | None = None) -> tuple[Tensor, Observation]:
         """Logits with the swapped layers looking at this batch. They store nothing before a commit."""
         observation = observation or Observation()
         for norm in self.norms:
-            norm.observation = observation
+            vars(norm)["observation"] = observation  # a module's own setattr is slow
         try:
-            return self(images), observation
+            return self._counted(self._logits(images, observation)), observation
         finally:
             for norm in self.norms:
-                norm.observation = None
+                vars(norm)["observation"] = None
+
+    @contextmanager
+    def listening(self, layer: str, listener: Listener) -> Iterator[None]:
+        """Show `listener` a layer's input in each pass made inside the block, compiled or not."""
+        self._listeners.append((layer, listener))
+        try:
+            yield
+        finally:
+            self._listeners.remove((layer, listener))
 
     @contextmanager
     def features(self) -> Iterator[list[Tensor]]:
         """Collect the input of the head, as [N, D], from each pass made inside the block."""
         found: list[Tensor] = []
 
-        def collect(head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-            x = inputs[0] if isinstance(head, nn.Linear) else inputs[0].movedim(1, -1)
+        def collect(x: Tensor) -> None:
+            x = x if isinstance(self.net.get_submodule(self.head), nn.Linear) else x.movedim(1, -1)
             found.append(x if x.ndim == 2 else x.flatten(1, -2).mean(1))
 
-        with self.net.get_submodule(self.head).register_forward_pre_hook(collect):
+        with self.listening(self.head, collect):
             yield found
 
     def embed(self, images: Tensor) -> Tensor:
@@ -139,13 +159,14 @@ class Classifier:
     ) -> "Classifier":
         """A copy that shares every parameter but those it `owns`, with each 2-D BatchNorm made a `norm`."""
         twin = copy.copy(self)
+        twin._folding, twin._listeners = (None, self._folding[1]), []
         owned = list(owns)
         private = {id(self.net.get_parameter(name)) for name in owned}
         private |= {id(buffer) for layer in self.norms for buffer in layer.buffers()}
         tensors = (*self.net.parameters(), *self.net.buffers())
         twin.net = copy.deepcopy(self.net, {id(t): t for t in tensors if id(t) not in private})
         if norm is not None:
-            swap_norms(twin.net, norm)
+            swap_norms(twin.net, norm, self._folding[1])
         twin.norms = [layer for layer in twin.net.modules() if isinstance(layer, Norm)]
         statistics = {id(buffer) for layer in twin.norms for buffer in layer.buffers()}
         twin._state = {name: twin.net.get_parameter(name) for name in owned}
@@ -180,27 +201,54 @@ class Classifier:
             for name, tensor in self._state.items():
                 tensor.copy_(state[name])
 
+    @cached_property
+    def _folding(self) -> tuple["Classifier | None", frozenset[str]]:
+        """The folded copy, and the BatchNorm layers that alone read their input. A trial confirms both."""
+        if self.card.size is None or not (norms := batch_norms(self.net)):
+            return None, frozenset()
+        noise = torch.rand(1, 3, *self.card.size, generator=torch.Generator().manual_seed(0))
+        unusual = AdapterError, AttributeError, RuntimeError, TypeError  # such a network stays as it is
+        with torch.inference_mode(False), torch.no_grad(), suppress(*unusual):
+            x = self._normalised(noise.to(self.device))
+            pairs, twin = find_pairs(self.net, x), copy.copy(self)
+            twin.net = folded(self.net, {norm: pairs[norm] for norm in pairs if norm != norms[0][0]})
+            twin._folding = None, frozenset()
+            swap_norms(twin.net, Norm, pairs)
+            expected, found = (EAGER.run(net, x, (), None) for net in (self.net, twin.net))
+            if (found - expected).norm() <= FOLDING_ERROR[self.device.type] * expected.norm():
+                return twin, frozenset(pairs)
+        return None, frozenset()
+
+    def _counted(self, logits: Tensor) -> Tensor:
+        if logits.shape[1] != self.num_classes:
+            raise AdapterError(
+                f"The model returned {logits.shape[1]} logits where its last layer has {self.num_classes}. "
+                "Give its input size, so that they can be counted."
+            )
+        return logits
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        return torch.addcmul(self._shift, unit_range(images), self._scale).to(memory_format=self._layout)
+
     def _use_layout(self, layout: torch.memory_format) -> None:
         self._layout = layout
         for parameter in self.net.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=layout)
 
-    def _logits(self, images: Tensor) -> Tensor:
-        x = torch.addcmul(self._shift, unit_range(images), self._scale)
+    def _logits(self, images: Tensor, observation: Observation | None = None) -> Tensor:
         try:
-            output: Any = self.net(x.to(memory_format=self._layout))
+            logits = self.execution.run(self.net, self._normalised(images), self._listeners, observation)
         except RuntimeError as error:
             # Networks that flatten with .view() only work on contiguous activations.
             if self._layout == torch.contiguous_format or "view size is not compatible" not in str(error):
                 raise
             self._use_layout(torch.contiguous_format)
-            return self._logits(images)
-        logits = getattr(output, "logits", output)
+            return self._logits(images, observation)
         if not isinstance(logits, Tensor) or logits.numel() != logits.shape[:2].numel():
             found = f"shape {list(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
             raise AdapterError(f"The model must return logits of shape [N, classes], not {found}.")
-        logits = logits.reshape(len(images), -1)
+        logits = logits.reshape(len(images), -1).float()
         return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
     def _probe(self) -> tuple[str, int]:

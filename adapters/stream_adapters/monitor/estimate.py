@@ -44,7 +44,7 @@ class AccuracyEstimator:
             return torch.empty(0, 2)
         restored, levels = self._restorer(images[shown], PACE)
         self._restorer.update(levels, PACE)
-        logits, answers = self._levelled(self._source(_displaced(restored))), classes[shown, None]
+        logits, answers = self._levelled(self._source.quick(_displaced(restored))), classes[shown, None]
         lead = logits.gather(1, answers)[:, 0] - logits.scatter(1, answers, -torch.inf).amax(1)
         rows = torch.stack([lead, margin(logits)], 1).cpu()
         return rows[rows.isfinite().all(1)]

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stream_adapters.device import sent
 from stream_adapters.options import option
 
 Augmentation = Literal["strong", "flip", "none"]
@@ -44,7 +45,10 @@ def augment(images: Tensor, kind: Augmentation, rng: random.Random, *, plain: bo
     )
     if plain:
         return x
-    noise = torch.randn(x.shape, generator=generator_from(rng, x.device), device=x.device)
+    # Drawing is slow, so each image gets the same run of numbers, one further along.
+    size = x[0].numel()
+    draws = torch.randn(size + len(x) - 1, generator=generator_from(rng, x.device), device=x.device)
+    noise = draws.unfold(0, size, 1).view(x.shape)
     return blur(x, rng.uniform(0.001, 0.5)).add_(noise, alpha=0.005).clamp_(0, 1)
 
 
@@ -57,7 +61,7 @@ def warp(
     # The map from output to input, in coordinates that run from -1 to 1 along each side.
     rows = ((cos, sin * height / width), (-sin * width / height, cos))
     right, down = 2 * shift[0] / width, 2 * shift[1] / height
-    theta = x.new_tensor([[[-a if mirror else a, b, -a * right - b * down] for a, b in rows]])
+    theta = sent([[[-a if mirror else a, b, -a * right - b * down] for a, b in rows]], x.device).to(x.dtype)
     grid = F.affine_grid(theta, [1, 3, height, width], align_corners=False)
     # Images ride as channels, so the weights are computed once per group. The CPU runs groups in parallel.
     groups = math.gcd(count, 8)
@@ -109,7 +113,7 @@ def hue(x: Tensor, turn: float) -> Tensor:
     # risen; it runs backwards when blue exceeds green. Both are in sixths of the circle.
     way = (green + blue).sub_(red).sub_(top).div_(chroma + 1e-12).add_(2)
     angle = way.copysign_(green - blue).add_(6 * turn)
-    distance = (angle - x.new_tensor([0, 2, -2]).view(3, 1, 1)).abs_()
+    distance = (angle - sent([0.0, 2, -2], x.device).view(3, 1, 1)).abs_()
     # A channel is at the top within a sixth of its own hue, and at the bottom from a third away.
     fall = distance.sub_(3).abs_().neg_().add_(2).clamp_(0, 1)
     return torch.addcmul(top, fall, chroma, value=-1)

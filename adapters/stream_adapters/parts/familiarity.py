@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.parts.contest import Recent
+from stream_adapters.parts.norms import batch_norms
 
 MEMORY = 32  # frames
 
@@ -19,11 +20,9 @@ class Familiarity(nn.Module):
     def __init__(self, source: Classifier) -> None:
         super().__init__()
         self.name, self.mean, self.unit = "", torch.zeros(1, device=source.device), torch.ones(1)
-        for name, layer in source.net.named_modules():
-            if isinstance(layer, nn.BatchNorm2d) and layer.running_mean is not None:
-                assert layer.running_var is not None
-                self.name, self.mean, self.unit = name, layer.running_mean, layer.running_var + layer.eps
-                break
+        for name, layer in batch_norms(source.net)[:1]:
+            assert layer.running_mean is not None and layer.running_var is not None
+            self.name, self.mean, self.unit = name, layer.running_mean, layer.running_var + layer.eps
         self.moments = Recent(4 * len(self.mean), MEMORY, source.device)
 
     @contextmanager
@@ -32,8 +31,7 @@ class Familiarity(nn.Module):
         row = self.mean.new_zeros(1, 4 * len(self.mean))
         with ExitStack() as hooks:
             for model, slot in zip((first, second), row.view(2, 2, -1), strict=True) if self.name else ():
-                layer = model.net.get_submodule(self.name)
-                hooks.enter_context(layer.register_forward_pre_hook(partial(self._fill, slot)))
+                hooks.enter_context(model.listening(self.name, partial(self._fill, slot)))
             yield row
 
     def loss(self, row: Tensor, frames: int) -> Tensor:
@@ -46,8 +44,8 @@ class Familiarity(nn.Module):
     def update(self, row: Tensor, frames: int) -> None:
         self.moments.add(row, frames)
 
-    def _fill(self, slot: Tensor, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        sample = inputs[0][:, :, ::3] - self.mean[:, None, None]
+    def _fill(self, slot: Tensor, x: Tensor) -> None:
+        sample = x[:, :, ::3] - self.mean[:, None, None]
         slot[0] = sample.mean((2, 3)).mean(0) / self.unit.sqrt()
         slot[1] = sample.square_().mean((2, 3)).mean(0) / self.unit
         slot.nan_to_num_(0, 0, 0)

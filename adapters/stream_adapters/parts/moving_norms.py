@@ -1,12 +1,13 @@
 """Normalisation by statistics that follow the stream: RoTTA's, TRIBE's and UnMix-TNS's."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stream_adapters.parts.moments import instance_moments, pooled, scale_shift
+from stream_adapters.parts.moments import Influence, batch_moments, instance_moments
 from stream_adapters.parts.norms import Norm, Observation
 
 
@@ -18,11 +19,44 @@ class Robust(Norm):
         self.momentum = momentum
 
     def observe(self, x: Tensor, observation: Observation) -> Tensor:
-        x, own_mean, own_var = instance_moments(x)
-        mean, var = pooled(own_mean, own_var)
-        mean, var = self.running_mean.lerp(mean, self.momentum), self.running_var.lerp(var, self.momentum)
+        centre, var = batch_moments(x)
+        mean, var = self.running_mean.lerp(centre, self.momentum), self.running_var.lerp(var, self.momentum)
         self.propose(observation, running_mean=mean, running_var=var)
-        return scale_shift(x, *self.coefficients(mean, var))
+        return self.by_moments(x, mean, var, Influence(self.momentum / x.shape[0], centre[None]))
+
+
+@dataclass(frozen=True)
+class Membership:
+    """How a batch's frames count in the statistics of K classes. It is the same in every layer."""
+
+    labels: Tensor
+    weights: Tensor  # [K, N], zero outside a frame's own class
+    sharing: float  # Every class follows the average of those present by this much,
+    each: Tensor  # which is so much of each.
+    kept: Tensor  # [K, 1]: what remains of a class's variance
+    share: Tensor  # [N, 1]: a frame's part in the mean over the classes
+    passed_on: Tensor  # [N, K]: how that part is divided among them, times K / (K - 1)
+
+    @classmethod
+    def of(cls, labels: Tensor, classes: int, rate: float, sharing: float) -> "Membership":
+        members = (torch.arange(classes, device=labels.device)[:, None] == labels).float()
+        counts = members.sum(1, keepdim=True)
+        weights, each = members * counts.reciprocal().clamp_max(rate), sharing / counts.count_nonzero()
+        spread = _shared(weights, sharing, each)
+        total = spread.sum(0)[:, None]
+        passed_on = spread.T / total * (classes / (classes - 1))
+        return cls(
+            labels, weights, sharing, each, 1 - spread.sum(1, keepdim=True), total / classes, passed_on
+        )
+
+
+def _shared(rows: Tensor, sharing: float, each: Tensor) -> Tensor:
+    return torch.add(each * rows.sum(0), rows, alpha=1 - sharing) if sharing else rows
+
+
+@dataclass(kw_only=True)
+class ByClass(Observation):
+    membership: Membership
 
 
 class Balanced(Norm):
@@ -31,35 +65,29 @@ class Balanced(Norm):
     class_mean: Tensor
     class_var: Tensor
 
-    def __init__(self, source: nn.BatchNorm2d, *, classes: int, rate: float, sharing: float) -> None:
+    def __init__(self, source: nn.BatchNorm2d, *, classes: int) -> None:
         super().__init__(source)
-        self.rate, self.sharing = rate, sharing
         self.register_buffer("class_mean", self.running_mean.repeat(classes, 1))
         self.register_buffer("class_var", self.running_var.repeat(classes, 1))
 
     def observe(self, x: Tensor, observation: Observation) -> Tensor:
-        labels = observation.labels
-        assert labels is not None, "Balanced layers need pseudo-labels"
-        x, own_mean, own_var = instance_moments(x)
-        members = F.one_hot(labels, len(self.class_mean)).T.to(x.dtype)  # [K, N]
-        counts = members.sum(1, keepdim=True)
-        weights = members * counts.reciprocal().clamp_max(self.rate)
-        gap = own_mean - self.class_mean[labels]
-        # All three are zero for absent classes.
-        move, pull = weights @ gap, weights.sum(1, keepdim=True)
-        spread = weights @ (own_var + gap.square()) - move.square()
-        if self.sharing:  # every class also follows the average of those present
-            present = counts.count_nonzero()
-            move, pull, spread = (
-                own.lerp(own.sum(0) / present, self.sharing) for own in (move, pull, spread)
-            )
-        class_mean, class_var = self.class_mean + move, self.class_var * (1 - pull) + spread
+        assert isinstance(observation, ByClass)
+        of, before = observation.membership, self.class_mean
+        _, own_mean, own_var = instance_moments(x.detach())
+        gap = own_mean.sub_(before.index_select(0, of.labels))
+        move = of.weights @ gap  # zero for absent classes, as is the spread
+        spread = (of.weights @ own_var.addcmul_(gap, gap)).addcmul_(move, move, value=-1)
+        class_mean = before + _shared(move, of.sharing, of.each)
+        class_var = _shared(spread, of.sharing, of.each).addcmul_(self.class_var, of.kept)
         mean = class_mean.mean(0)
-        var = class_var.mean(0) + (class_mean - mean).square().sum(0) / (len(class_mean) - 1)
+        apart = class_mean - mean
+        var = torch.addcmul(class_var, apart, apart, value=len(apart) / (len(apart) - 1)).mean(0)
         self.propose(
             observation, class_mean=class_mean, class_var=class_var, running_mean=mean, running_var=var
         )
-        return scale_shift(x, *self.coefficients(mean, var))
+        moved = before + move if of.sharing else class_mean
+        centre = moved.index_select(0, of.labels).addmm_(of.passed_on, apart, alpha=-1)
+        return self.by_moments(x, mean, var, Influence(of.share, centre))
 
 
 class Unmixing(Norm):
@@ -103,4 +131,4 @@ class Unmixing(Norm):
                 component_mean=kept * means + shares @ own_mean,
                 component_var=kept * variances + shares @ own_var,
             )
-        return scale_shift(x, *self.coefficients(mean, var))
+        return self.by_moments(x, mean, var)

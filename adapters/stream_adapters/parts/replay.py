@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stream_adapters.device import sent
 from stream_adapters.errors import AdapterError
 from stream_adapters.options import option
 from stream_adapters.parts.memory import FrameStore
@@ -56,7 +57,7 @@ class Replay:
         """Slots drawn evenly, and without repeats unless there are too few."""
         slots = range(len(self))
         drawn = rng.sample(slots, count) if count <= len(self) else rng.choices(slots, k=count)
-        return torch.tensor(drawn).to(self._device, non_blocking=True)
+        return sent(drawn, self._device)
 
     @torch.no_grad()
     def describe(self, slots: Tensor, embeddings: Tensor) -> None:
@@ -110,7 +111,7 @@ class Replay:
             where, taken = list(kept), list(kept.values())
             self.frames.put(where, images[taken])
             self.born[where] = torch.tensor(taken) + (self.offered - rows.start)
-            index = torch.tensor(where).to(self._device, non_blocking=True)
+            index = sent(where, self._device)
             self.keys.index_fill_(0, index, 0)
             self.bounds.index_fill_(0, index, -torch.inf)
             if labels is not None:

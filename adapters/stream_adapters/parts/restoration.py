@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stream_adapters.device import sent
 from stream_adapters.parts.contest import Recent
 
 # Typical `spectrum` of clean photographs, lowest band first; compare `benchmarks/auto.py spectrum`.
@@ -57,7 +58,7 @@ class Restorer(nn.Module):
     def strangeness(self, levels: Tensor, pace: float) -> Tensor:
         """How far the stream, with these frames, is from NATURAL: the root mean square over the bands."""
         stream = self.levels.including(levels, pace * len(levels))
-        return (stream - levels.new_tensor(NATURAL)).square().mean().sqrt()
+        return (stream - sent(NATURAL, levels.device)).square().mean().sqrt()
 
     def update(self, levels: Tensor, pace: float) -> None:
         self.levels.add(levels, pace * len(levels))
@@ -89,7 +90,7 @@ def _levels(waves: Tensor, basis: _Basis) -> Tensor:
 
 def _log_gain(levels: Tensor, basis: _Basis) -> Tensor:
     """Per band: what brings the power back to NATURAL, less what would only bring up noise."""
-    excess = levels - levels.new_tensor(NATURAL)
+    excess = levels - sent(NATURAL, levels.device)
     # Strong contrast is no fault: a band is only turned down if it stands above the middle ones.
     ceiling = excess[:, 2:4].mean(1, keepdim=True).clamp_min(0) + TOLERANCE
     lacking = (excess.clamp_min(-TOLERANCE).minimum(ceiling) - excess) / 2

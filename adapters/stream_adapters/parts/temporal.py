@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stream_adapters.device import sent
 from stream_adapters.parts.contest import margin
 
 STICKINESS = (0.0, 0.5, 0.8, 0.9, 0.97, 0.99)  # The chance that a frame is bound to the last one's class.
@@ -65,4 +66,4 @@ class TemporalFilter(nn.Module):
             classes.append(belief.argmax() if repeats >= MIN_REPEATS else own)
         values = scoring, answering, evidence, marginal, lead, repeats, last, seen
         state = (torch.tensor(value, dtype=torch.float64) for value in values)
-        return torch.tensor(classes, device=logits.device), dict(zip(names, state, strict=True))
+        return sent(classes, logits.device), dict(zip(names, state, strict=True))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.parts.moments import instance_moments, scale_shift
-from stream_adapters.parts.norms import Norm, Observation
+from stream_adapters.parts.norms import Norm, Observation, copies
 
 # Variances are in units of a class offset's. Shallow layers see the shift, and deep ones the class.
 SHIFT_VARIANCE = (0.5, 0.05)  # in the first layer and in the last
@@ -29,13 +29,18 @@ MAX_LOG_RATIO = 5.0
 
 @dataclass(kw_only=True)
 class Reading(Observation):
-    """One pass. Each layer finds its part of `guesses`, and puts what it saw in `moments`."""
+    """One pass. Each layer finds its part of `guesses`, and adds what it saw."""
 
     frame_variance: float
     decay: Tensor
     covariance: Tensor
     guesses: tuple[Tensor, ...]
-    moments: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    layers: list[int] = field(default_factory=list)
+    means: list[Tensor] = field(default_factory=list)
+    spreads: list[Tensor] = field(default_factory=list)
+
+    def copy_out(self) -> None:
+        self.means, self.spreads = copies(self.means), copies(self.spreads)
 
 
 class TrackedNorm(Norm):
@@ -54,12 +59,14 @@ class TrackedNorm(Norm):
         mean = torch.addcmul(origin, mean, per_unit)
         centre = torch.addcmul(centre, trust, mean.mean(0))
         spread = (mean - centre).square_().addcmul_(var.add_(self.eps).mul_(per_unit), per_unit)
-        observation.moments[self.index] = mean, spread
+        observation.layers.append(self.index)
+        observation.means.append(mean)
+        observation.spreads.append(spread)
         ratio = spread.mean(0).mul_(per_expected)
-        log_ratio = torch.addcmul(log_ratio, trust, _log_surprise(ratio, ratio, len(x)))
+        log_ratio = torch.addcmul(log_ratio, trust, _log_surprise(ratio, ratio, x.shape[0]))
         scale = log_ratio.clamp_(-MAX_LOG_RATIO, MAX_LOG_RATIO).mul_(-self.strength / 2).exp_().mul_(gain)
         shift = torch.addcmul(self.bias, torch.sub(origin, centre, alpha=self.strength), scale)
-        return scale_shift(x, scale * per_unit, shift)
+        return scale_shift(x, scale * per_unit, shift, self.overwrites)
 
 
 class ShiftTracker(nn.Module):
@@ -127,13 +134,16 @@ class ShiftTracker(nn.Module):
     def update(self, reading: Reading, classes: Tensor) -> None:
         """Split what the layers saw between the shift and the offsets of these classes."""
         design = F.pad(F.one_hot(classes % self.slots, self.slots).float(), (1, 0), value=1)
-        precision = torch.linalg.inv(reading.covariance) + design.T @ design / reading.frame_variance
-        covariance = torch.linalg.inv(precision)
+        precision = (
+            torch.linalg.inv_ex(reading.covariance).inverse + design.T @ design / reading.frame_variance
+        )
+        covariance = torch.linalg.inv_ex(precision).inverse
         self.covariance = (covariance + covariance.mT) / 2
         last = design[-MIX_MEMORY:]
         self.recent = self.recent.lerp(last.mean(0), len(last) / MIX_MEMORY)
         # A network may fold frames and patches together. Such a layer tells nothing of the frames.
-        seen = {index: both for index, both in reading.moments.items() if len(both[0]) == len(classes)}
+        read = zip(reading.layers, reading.means, reading.spreads, strict=True)
+        seen = {index: (mean, spread) for index, mean, spread in read if len(mean) == len(classes)}
         if not seen:
             return
         filled = [

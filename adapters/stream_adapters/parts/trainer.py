@@ -32,8 +32,10 @@ class Trainer:
         self.parameters = model.parameters
         if not self.parameters:
             raise AdapterError("It trains normalisation layers' scales and shifts, and there are none.")
+        # The fused kernel walks memory, so a tensor and its gradient must have one layout. Vectors have.
+        fused = all(parameter.ndim == 1 and parameter.is_cpu for parameter in self.parameters)
         self._optimizer = (
-            torch.optim.Adam(self.parameters, lr, foreach=True)
+            torch.optim.Adam(self.parameters, lr, foreach=not fused, fused=fused)
             if optimizer == "adam"
             else torch.optim.SGD(
                 self.parameters, lr, momentum=0.9, nesterov=optimizer == "nesterov", foreach=True
@@ -45,7 +47,7 @@ class Trainer:
 
     def apply(self, gradients: tuple[Tensor, ...]) -> None:
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
-            parameter.grad = gradient
+            parameter.grad = gradient.contiguous() if gradient.ndim == 1 else gradient
         self._optimizer.step()
         self._optimizer.zero_grad()
 

@@ -1,0 +1,87 @@
+"""Passes through torch.compile, which on a GPU are replayed as CUDA graphs.
+
+A replay writes over the results of the last, so all that a pass gives is copied out. Only the activations
+that a backward pass needs must stay, and a step lasts until `release` says that none are needed.
+"""
+
+import functools
+import logging
+import threading
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stream_adapters.parts.norms import Observation
+
+MOST_GRAPHS = 64  # Kinds of pass that one process compiles. After that it runs eagerly.
+_HOOK_KEY = -1  # The compiler tells hooks apart by their keys, and torch gives each registration a new one.
+
+_heard: list[tuple[nn.Module, Tensor]] = []
+_lock = threading.Lock()
+_holds_activations = threading.Event()
+_refused: set[type[nn.Module]] = set()
+
+
+def release() -> None:
+    """No pass made so far will be differentiated."""
+    _holds_activations.clear()
+
+
+def run(
+    net: nn.Module, x: Tensor, taps: Collection[str], observation: Observation | None
+) -> tuple[Any, dict[str, list[Tensor]]]:
+    """The network's output, and the inputs of the layers named in `taps`."""
+    layers = {name: net.get_submodule(name) for name in taps}
+    with _lock:
+        if not _holds_activations.is_set():
+            torch.compiler.cudagraph_mark_step_begin()
+        for layer in layers.values():
+            layer._forward_pre_hooks[_HOOK_KEY] = _hear
+        try:
+            output = _compiled_or_eager(net, x)
+            inputs = {name: [x.clone() for by, x in _heard if by is layers[name]] for name in taps}
+        finally:
+            _heard.clear()
+            for layer in layers.values():
+                del layer._forward_pre_hooks[_HOOK_KEY]
+        if observation is not None:
+            observation.copy_out()
+        if isinstance(output, Tensor):
+            if output.requires_grad:
+                _holds_activations.set()
+            output = output.clone()
+    return output, inputs
+
+
+def _hear(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    _heard.append((layer, inputs[0]))
+
+
+def _forward(net: nn.Module, x: Tensor) -> Any:
+    output = net(x)
+    return getattr(output, "logits", output)
+
+
+@functools.cache
+def _compiled(graphs: bool) -> Callable[[nn.Module, Tensor], Any]:
+    # A pass that is compiled in pieces is slower than an eager one.
+    whole = torch.compile(
+        _forward, fullgraph=True, options={"triton.cudagraphs": graphs, "size_asserts": False}
+    )
+    settings = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS, skip_nnmodule_hook_guards=False)
+    return settings(whole)  # type: ignore[no-any-return]
+
+
+def _compiled_or_eager(net: nn.Module, x: Tensor) -> Any:
+    if type(net) in _refused:
+        return _forward(net, x)
+    try:
+        return _compiled(x.is_cuda)(net, x)
+    except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
+        reason = str(error).strip().partition("\n")[0]
+    output = _forward(net, x)  # if this fails too, the compiler was not at fault
+    _refused.add(type(net))
+    logging.getLogger("stream_engine").warning("%s runs without compiling: %s", type(net).__name__, reason)
+    return output

@@ -1,0 +1,66 @@
+"""How a network's passes are run: eagerly or compiled, in float32 or in mixed precision."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor, nn
+
+from stream_adapters.errors import AdapterError
+from stream_adapters.models import compiled
+from stream_adapters.parts.norms import Observation
+
+Precision = Literal["float32", "bfloat16"]
+Listener = Callable[[Tensor], None]
+
+
+@dataclass(frozen=True)
+class Execution:
+    """`bfloat16` is for the network's products alone: weights, statistics and logits stay float32."""
+
+    precision: str = "float32"
+    compile: bool = False
+
+    def __post_init__(self) -> None:
+        if self.precision not in get_args(Precision):
+            raise AdapterError(f"The precision must be float32 or bfloat16, not {self.precision!r}.")
+
+    def check(self, device: torch.device) -> None:
+        if self.precision == "bfloat16" and device.type == "cuda" and not torch.cuda.is_bf16_supported(False):
+            raise AdapterError(f"{torch.cuda.get_device_name(device)} has no bfloat16. Use float32.")
+
+    def upload(self, images: Tensor, device: torch.device) -> Tensor:
+        """Channels-last images on the device. Through pinned memory, the host need not wait for the copy."""
+        pinned = self.compile and images.is_cpu and device.type == "cuda"
+        images = images.contiguous(memory_format=torch.channels_last).pin_memory() if pinned else images
+        return images.to(device, memory_format=torch.channels_last, non_blocking=pinned)
+
+    def run(
+        self,
+        net: nn.Module,
+        x: Tensor,
+        listeners: Sequence[tuple[str, Listener]],
+        observation: Observation | None,
+    ) -> Any:
+        """The network's output. Each listener is given the input of the layer that it names."""
+        mixed = self.precision == "bfloat16"
+        if self.compile:
+            with torch.autocast(x.device.type, torch.bfloat16, mixed):
+                output, inputs = compiled.run(net, x, {name for name, _ in listeners}, observation)
+            for name, listen in listeners:
+                for each in inputs[name]:
+                    listen(each.float())
+            return output
+        with ExitStack() as hooks, torch.autocast(x.device.type, torch.bfloat16) if mixed else nullcontext():
+            for name, listen in listeners:
+                layer = net.get_submodule(name)
+                hooks.enter_context(layer.register_forward_pre_hook(partial(_tell, listen), prepend=True))
+            output = net(x)
+        return getattr(output, "logits", output)
+
+
+def _tell(listen: Listener, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    listen(inputs[0].float())
