@@ -77,6 +77,8 @@ class Learner(ABC, Generic[OptionsT]):
     """Whether a stream that is behind had better take a `glance` than the method's own answer."""
     compiles: ClassVar[bool] = True
     """False for a method that hooks into the network or reshapes it as it goes."""
+    shares_passes: ClassVar[bool] = False
+    """Whether `answer` only needs the frozen model's logits and features, which streams can get together."""
     exportable: ClassVar[bool] = True
     """Whether `model` alone holds what the method has learned."""
     uses_labels: ClassVar[bool] = False

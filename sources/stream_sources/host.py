@@ -14,7 +14,7 @@ from stream_sources.replayable import ReplayableFeed
 from stream_sources.source import Source
 
 POLL_SECONDS = 0.25
-_JOIN_SECONDS = 1.0
+_JOIN_SECONDS, _SOON_SECONDS = 1.0, 0.1
 
 
 class SourceHost:
@@ -54,6 +54,13 @@ class SourceHost:
         if stop:
             feed.stop()
         return feed.take(POLL_SECONDS)
+
+    def take_several(self, stream: str, stop: bool, most: int) -> tuple[list[Batch], list[Image]]:
+        """The next batch and any more that come soon after, then the pixels of those that have rows."""
+        taken, deadline = [self.take(stream, stop)], time.monotonic() + _SOON_SECONDS
+        while len(taken) < most and taken[-1][0].rows and not taken[-1][0].last:
+            taken.append(self._feeds[stream].take(max(0, deadline - time.monotonic())))
+        return [batch for batch, _ in taken], [pixels for batch, pixels in taken if batch.rows]
 
     def close(self) -> None:
         """Stop every feed, and wait briefly for its thread: one blocked on a silent camera is left."""

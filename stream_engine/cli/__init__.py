@@ -7,6 +7,7 @@ import typer
 from stream_engine.cli import bench, check, ctl, demo, export, methods, run, search, train
 from stream_engine.cli.terminal import report
 from stream_engine.errors import RunError, UsageError
+from stream_engine.runtime.garbage import collect_rarely
 
 app = typer.Typer(
     help="Keep a vision model adapted to live image streams, without labels.",
@@ -24,6 +25,7 @@ app.add_typer(ctl.ctl, name="ctl")
 
 def main() -> None:
     """Exit with 0 on success, 2 for bad usage or input, and 1 for a failure while running."""
+    collect_rarely()
     try:
         app(prog_name="stream-engine")
     except ValueError as error:

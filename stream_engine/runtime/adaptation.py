@@ -97,7 +97,10 @@ class Adaptation:
         )
         return Condition(self.version, self.learning, self.in_shadow, fallen_back, gauges, self._added)
 
-    def infer(self, pixels: NDArray[np.uint8], cue: Cue) -> Answers:
+    def accept(self, pixels: NDArray[np.uint8]) -> Tensor:
+        return self.learner.accept(pixels.transpose(0, 3, 1, 2))
+
+    def infer(self, pixels: NDArray[np.uint8], cue: Cue, accepted: Tensor | None = None) -> Answers:
         """A batch that does not fit the device's memory is answered, and learned from, in parts."""
         started, parts, start = time.perf_counter(), [], 0
         if cue.after_gap:
@@ -107,7 +110,8 @@ class Adaptation:
             self._follow_up()
             span = slice(start, start + (self._limit.frames or len(pixels)))
             try:
-                parts.append(self._answer(pixels[span], cue, span))
+                images = self.accept(pixels[span]) if accepted is None else accepted[span]
+                parts.append(self._answer(pixels[span], images, cue, span))
                 start = span.stop
             except torch.OutOfMemoryError:
                 self._news.shrunk_to = self._limit.shrink(len(pixels[span]))
@@ -183,8 +187,10 @@ class Adaptation:
         yield
         self.version += self.learner.version - before
 
-    def _answer(self, pixels: NDArray[np.uint8], cue: Cue, span: slice) -> dict[str, NDArray[Any]]:
-        plan, images, pending = self._plan, self.learner.accept(pixels.transpose(0, 3, 1, 2)), None
+    def _answer(
+        self, pixels: NDArray[np.uint8], images: Tensor, cue: Cue, span: slice
+    ) -> dict[str, NDArray[Any]]:
+        plan, pending = self._plan, None
         if self.learning and cue.learns:
             adapted, pending = self.learner.infer(images)
         else:

@@ -19,6 +19,7 @@ class Flight:
 
     batch: Batch
     pixels: Pixels
+    """Those of its whole `take`."""
     since: float
 
 

@@ -18,7 +18,8 @@ from stream_engine.monitoring.status import HISTORY_SECONDS, extend_history
 from stream_engine.output.sinks import Sinks
 from stream_engine.runtime.job import Job, Stream
 from stream_engine.runtime.lane import Lane, log
-from stream_engine.runtime.turns import HOLD_SECONDS, give_turns
+from stream_engine.runtime.orders import BUNDLE_SECONDS
+from stream_engine.runtime.turns import HOLD_SECONDS, give_turns, pool
 from stream_engine.runtime.workers import LocalWorkers, Workers
 from stream_engine.state.checkpoint import Checkpoint, Record
 from stream_engine.state.keeper import Keeper
@@ -103,10 +104,14 @@ class Engine:
         while active := [lane for lane in self.lanes.values() if not lane.finished]:
             self._wake.clear()
             self._recover()
+            # A stream that cannot be read again must not wait behind another's bundle.
+            patience = BUNDLE_SECONDS / len(active) if all(lane.rewinds for lane in active) else 0
             for lane in active:
-                yield from lane.advance(self.stopping or lane.name in self._leaving, self.sinks.blocked)
+                stop = self.stopping or lane.name in self._leaving
+                yield from lane.advance(stop, self.sinks.blocked, patience)
                 if lane.finished and lane.error and not all(each.finished for each in active):
                     log.error("%s", lane.error)
+            pool(active, self.workers)
             self._upkeep()
             denied = not self.sinks.blocked and give_turns(active, self.workers)
             if not all(lane.finished for lane in active):

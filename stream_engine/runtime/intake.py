@@ -1,4 +1,4 @@
-"""The source's side of a lane: one call at a time, which opens the source or takes its next batch."""
+"""The source's side of a lane: one call at a time, which opens the source or takes its next batches."""
 
 import threading
 import time
@@ -18,7 +18,7 @@ class Intake:
         self._name, self._stream, self._workers, self._wake = name, stream, workers, wake
         self._call: Future[Any] | None = None
         self._pixels: Pixels = None
-        self.asked_at = 0.0
+        self.asked_at, self.frames = 0.0, 0
         self.flowing = False
         """Whether it is live and its last batch had frames. It then asks only when given its turn."""
         self.seek(start)
@@ -34,17 +34,19 @@ class Intake:
     def busy(self) -> bool:
         return self._call is not None
 
-    def arrived(self) -> tuple[Batch, Pixels] | None:
+    def arrived(self) -> tuple[list[Batch], Pixels] | None:
         if self._call is None or not self._call.done() or self._workers.is_lost(self._call):
             return None
         call, self._call = self._call, None
-        if not self._heeded or (batch := call.result()) is None:
+        if not self._heeded or (batches := call.result()) is None:
             return None
+        batch = batches[-1]
         self.position, self.ended = batch.position, batch.last
         self.flowing = self._stream.source.live and bool(batch.rows) and not batch.last
-        return batch, self._pixels
+        self.frames = len(batch.rows)
+        return batches, self._pixels
 
-    def ask(self, stop: bool) -> None:
+    def ask(self, stop: bool, most: int = 1) -> None:
         """With `stop`, a source that could not give them again hands over the frames that it has ready."""
         if self._call is not None or self.ended:
             return
@@ -52,7 +54,7 @@ class Intake:
             self.ended = True
             return
         if self._opened:
-            self._call, self._pixels = self._workers.take(self._name, stop)
+            self._call, self._pixels = self._workers.take(self._name, stop, most)
         else:
             feed = replace(self._stream.feed, start=self.position)
             self._call = self._workers.open_source(self._name, self._stream, feed)

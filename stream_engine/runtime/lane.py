@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +19,8 @@ from stream_engine.runtime.calls import Call, Calls, Flight
 from stream_engine.runtime.delivery import Delivery
 from stream_engine.runtime.intake import Intake
 from stream_engine.runtime.job import Stream
-from stream_engine.runtime.messages import Condition, Cue, Learned
+from stream_engine.runtime.messages import Answers, Condition, Cue, Learned
+from stream_engine.runtime.orders import Bundling, Order, place
 from stream_engine.runtime.workers import Loss, Pixels, Workers
 from stream_engine.state.checkpoint import Record, Snapshot
 from stream_sources.feed import Batch
@@ -31,8 +32,8 @@ MOST_STRIKES = 4  # Actors that may die at the same place of one stream before i
 
 
 class Lane:
-    """A replayable stream keeps a second batch queued, so its learner never idles. A live one asks for frames
-    only when its learner is free, so that they are the newest.
+    """A replayable stream keeps a second bundle of batches queued, so its learner never idles. A live one
+    asks for frames only when its learner is free, so that they are the newest.
 
     When the adapter is lost, the learner returns to its last snapshot. A stream that `rewinds` is read again
     from there. Any other goes on from where it is.
@@ -48,13 +49,32 @@ class Lane:
         self.calls, self._delivery = Calls(workers, wake), Delivery(self.account, sinks, record)
         self._strikes = {"source": (-1, 0), "adapter": (-1, 0)}
         self._after_gap = self._changed = self._moving = self.finished = False
-        self._snapshots = 0
+        self._snapshots, self._bundling = 0, Bundling()
+        self.pools = stream.source.live and stream.plan.method.kind.shares_passes
+        self._held: Order | None = None
         self.error: Exception | None = None
         self._restore()
 
     @property
     def snapshot_pending(self) -> bool:
         return self._snapshots > 0 and not self.finished
+
+    @property
+    def occupied(self) -> bool:
+        """Whether it has frames that are not yet followed up, or any other call under way."""
+        return bool(self.calls or self._held)
+
+    @property
+    def order(self) -> Order | None:
+        """A lane that `pools` waits for this to be placed along with others."""
+        return None if self._moving or self.calls else self._held
+
+    def follow(self, order: Order, results: Sequence[Future[Any]]) -> None:
+        """The order has been placed."""
+        for flight, answers, learned in zip(order.flights, results[::2], results[1::2], strict=True):
+            self.calls.add(Call(answers, partial(self._answered, flight), flight))
+            self.calls.add(Call(learned, partial(self._learned, flight.batch)))
+        self._changed, self._held = True, None
 
     def record(self) -> Record:
         """What a checkpoint keeps. Numbers of frames that cannot be read again are never used again."""
@@ -68,12 +88,15 @@ class Lane:
             ledger=self.account.ledger.to_bytes(),
         )
 
-    def advance(self, stop: bool, paused: bool) -> Iterator[pa.RecordBatch]:
-        """Do whatever can be done without waiting, and give the rows answered meanwhile, in order."""
+    def advance(self, stop: bool, paused: bool, patience: float) -> Iterator[pa.RecordBatch]:
+        """Do whatever can be done without waiting, and give the rows answered meanwhile, in order.
+
+        A bundle of batches may take the adapter `patience` seconds.
+        """
         while not self.finished:
             try:
                 if (done := self.calls.next_result()) is None:
-                    self._dispatch(stop, paused and not stop)
+                    self._dispatch(stop, paused and not stop, patience)
                     return
             except Exception as error:  # whatever a learner or a source raised
                 log.debug("The stream %s failed", self.name, exc_info=True)
@@ -138,7 +161,7 @@ class Lane:
             self._drop(unanswered)
         elif not self.rewinds:
             for flight in unanswered:
-                self._send(flight.batch, flight.pixels)
+                self._send([flight.batch], flight.pixels)
 
     def leave(self, seconds: float) -> None:
         """Take a last snapshot of a stream that is still under way, unless a replay can do without."""
@@ -149,7 +172,8 @@ class Lane:
 
     def abandon(self) -> None:
         """End now. The stream keeps its last snapshot."""
-        unanswered = self.calls.clear("The stream has ended.")
+        unanswered = [*self.calls.clear("The stream has ended."), *(self._held.flights if self._held else ())]
+        self._held = None
         if self.error or not self.stream.source.seekable:
             self._drop(unanswered)
         self.finished = True
@@ -183,15 +207,16 @@ class Lane:
             Call(self._workers.open_adapter(self.name, self.stream, data, version), self.account.stands)
         )
 
-    def _dispatch(self, stop: bool, paused: bool) -> None:
+    def _dispatch(self, stop: bool, paused: bool, patience: float) -> None:
         if not self._moving and (arrived := self.intake.arrived()):
             self._receive(*arrived, stop)
-        has_room = len(self.calls) <= (0 if self.stream.source.live else 2)  # two calls make a batch
+        live = self.stream.source.live
+        has_room = not self.occupied if live else len(self.calls) <= 2 * self._bundling.size  # 2 for a batch
         if self._moving or (self._workers.is_away(self.name) and not self.intake.ended):
             self._move()
-        elif has_room and not paused and (stop or not self.intake.flowing):  # or it is given its turn
-            self.intake.ask(stop)
-        if self.intake.ended:
+        elif has_room and not (paused or self.intake.busy) and (stop or not self.intake.flowing):
+            self.intake.ask(stop, self._bundling.next_size(patience if self.rewinds else 0))
+        if self.intake.ended and not self._held:
             self.take_snapshot()
             if not self.calls:
                 self.abandon()
@@ -204,32 +229,41 @@ class Lane:
             self._moving = False
             self._open(None)
 
-    def _receive(self, batch: Batch, pixels: Pixels, stop: bool) -> None:
-        self._delivery.taken(batch, idle=not (batch.rows or self.calls))
-        if batch.rows:
-            self._send(batch, pixels)
-        started = self._delivery.position.frame > 0 or self.calls.unanswered
-        if batch.last and (batch.error or not (started or stop)):
-            self._fail(RunError if started else UsageError, batch.error or "It has no readable frames.")
+    def _receive(self, batches: list[Batch], pixels: Pixels, stop: bool) -> None:
+        for batch in batches:
+            self._delivery.taken(batch, idle=not (batch.rows or self.calls))
+        if full := [batch for batch in batches if batch.rows]:
+            self._send(full, pixels)
+        last, started = batches[-1], self._delivery.position.frame > 0 or self.calls.unanswered or self._held
+        if last.last and (last.error or not (started or stop)):
+            self._fail(RunError if started else UsageError, last.error or "It has no readable frames.")
 
-    def _send(self, batch: Batch, pixels: Pixels) -> None:
-        live, labels = self.stream.source.live, None
+    def _send(self, batches: list[Batch], pixels: Pixels) -> None:
+        live, now = self.stream.source.live, time.time()
+        flights = [Flight(batch, pixels, (live and batch.rows[0].time) or now) for batch in batches]
+        self._held = order = Order(self.name, flights, list(map(self._cue, batches)), pixels)
+        if not self.pools:
+            self.follow(order, *place([order], self._workers))
+
+    def _cue(self, batch: Batch) -> Cue:
+        labels, after_gap, self._after_gap = None, self._after_gap or batch.gap is not None, False
         if self.stream.plan.takes_labels:
             labels = [row.label_name if row.label == UNLABELLED else row.label for row in batch.rows]
-        cue = Cue(
+        return Cue(
             [row.frame for row in batch.rows],
             labels,
-            after_gap=self._after_gap or batch.gap is not None,
+            after_gap=after_gap,
             wants_preview=self.account.wants_preview(),
-            learns=not live or self.account.effort.allows(batch, self.stream.feed.batch_size),
+            learns=not self.stream.source.live
+            or self.account.effort.allows(batch, self.stream.feed.batch_size),
         )
-        flight = Flight(batch, pixels, (live and batch.rows[0].time) or time.time())
-        answers = self._workers.call(self.name, "infer", *pixels, cue)
-        self.calls.add(Call(answers, partial(self._delivery.answered, flight), flight))
-        self.calls.add(Call(self._workers.call(self.name, "learn"), partial(self._learned, batch)))
-        self._changed, self._after_gap = True, False
+
+    def _answered(self, flight: Flight, answers: Answers) -> pa.RecordBatch | None:
+        self._bundling.count(answers.seconds)
+        return self._delivery.answered(flight, answers)
 
     def _learned(self, batch: Batch, learned: Learned) -> None:
+        self._bundling.count(learned.seconds)
         self._delivery.learned(batch, learned)
         if learned.shrunk_to:  # a replay might have the memory, and so give other rows
             self.take_snapshot()

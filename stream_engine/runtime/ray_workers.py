@@ -11,6 +11,7 @@ import torch
 from stream_adapters.models.classifier import Classifier
 from stream_engine.runtime.actors import node_resources, on_this_node, threads_for, wait_until_ready
 from stream_engine.runtime.adapter import AdapterHost
+from stream_engine.runtime.garbage import collect_rarely
 from stream_engine.runtime.job import Job, Stream
 from stream_engine.runtime.messages import Condition, Plan
 from stream_engine.runtime.placement import place
@@ -26,6 +27,7 @@ STREAMS_PER_SOURCE_ACTOR = 32
 class AdapterActor:
     def __init__(self, device: str, threads: int) -> None:
         torch.set_num_threads(threads)
+        collect_rarely()
         self._host = AdapterHost(device)
 
     def device_type(self) -> str:
@@ -36,9 +38,9 @@ class AdapterActor:
     ) -> Condition:
         return self._host.open(stream, key, model.open() if model else None, plan.open(), *state)
 
-    def call(self, stream: str, method: str, *arguments: Any) -> Any:
+    def do(self, method: str, *arguments: Any) -> Any:
         try:
-            return self._host.call(stream, method, *arguments)
+            return getattr(self._host, method)(*arguments)
         except torch.AcceleratorError:
             os._exit(1)  # the process can never use its GPU again, so let it be replaced
 
@@ -69,6 +71,8 @@ class RayWorkers(Workers):
             for name, stream in job.streams.items():
                 if stream.source.portable:
                     self._source_seat(name, stream)
+            first = next(iter(job.streams.values()))
+            self._packed = {first.model_key: ray.put(Parcel(first.model))}  # while the actors are starting
             first_calls = [seat.actor.device_type.remote() for seat in self._adapter_seats]
             kinds = ", ".join(sorted(set(wait_until_ready(first_calls, self._placement))))
         except BaseException:
@@ -84,11 +88,11 @@ class RayWorkers(Workers):
         seat = self._source_seat(name, stream)
         return seat.watch(seat.actor.add.remote(name, stream.source, feed), None)
 
-    def take(self, name: str, stop: bool) -> tuple[Future[Batch], Pixels]:
+    def take(self, name: str, stop: bool, most: int) -> tuple[Future[list[Batch]], Pixels]:
         if (seat := self._sources_of.get(name)) is None:
-            return super().take(name, stop)
-        batch, pixels = seat.actor.take.options(num_returns=2).remote(name, stop)
-        return seat.watch(batch, name), [pixels]
+            return super().take(name, stop, most)
+        batches, pixels = seat.actor.take_several.options(num_returns=2).remote(name, stop, most)
+        return seat.watch(batches, name), [pixels]
 
     def open_adapter(
         self, name: str, stream: Stream, data: bytes | None, version: int | None
@@ -102,15 +106,16 @@ class RayWorkers(Workers):
         if (before := self._adapters_of.get(name, seat)) is not seat:
             before.actor.close.remote(name)
         self._adapters_of[name] = seat
-        model = None if stream.model_key in seat.models else Parcel(stream.model)
+        model: Any = None
+        if stream.model_key not in seat.models:
+            model = self._packed.pop(stream.model_key, None) or Parcel(stream.model)
         seat.models.add(stream.model_key)
         return seat.watch(
             seat.actor.open.remote(name, stream.model_key, model, Parcel(stream.plan), data, version), name
         )
 
-    def call(self, name: str, method: str, *arguments: Any) -> Future[Any]:
-        seat = self._adapters_of[name]
-        return seat.watch(seat.actor.call.remote(name, method, *arguments), name)
+    def do(self, name: str, method: str, *arguments: Any) -> Future[Any]:
+        return (seat := self._adapters_of[name]).watch(seat.actor.do.remote(method, *arguments), name)
 
     def release(self, name: str) -> None:
         self._homes.pop(name, None)

@@ -11,7 +11,7 @@ from stream_sources.feed import Batch, FeedOptions
 from stream_sources.host import SourceHost
 
 Pixels = Any
-"""A handle to a batch's pixels. The supervisor passes it from `take` to `infer` without looking inside."""
+"""A handle to the pixels of a `take`. The supervisor passes it to `infer` without looking inside."""
 
 _MOST_THREADS = 4096  # made as they are needed: one for each stream that is waiting for frames
 
@@ -39,14 +39,14 @@ class Workers:
     def open_source(self, name: str, stream: Stream, feed: FeedOptions) -> Future[None]:
         return self._readers.submit(self._sources.add, name, stream.source, feed)
 
-    def take(self, name: str, stop: bool) -> tuple[Future[Batch], Pixels]:
-        """The pixels come as a list that holds the array once the batch is done."""
+    def take(self, name: str, stop: bool, most: int) -> tuple[Future[list[Batch]], Pixels]:
+        """The pixels come as a list that holds the arrays once the batches are done."""
         pixels = []
 
-        def take() -> Batch:
-            batch, array = self._sources.take(name, stop)
-            pixels.append(array)
-            return batch
+        def take() -> list[Batch]:
+            batches, arrays = self._sources.take_several(name, stop, most)
+            pixels.append(arrays)
+            return batches
 
         return self._readers.submit(take), pixels
 
@@ -55,9 +55,13 @@ class Workers:
     ) -> Future[Condition]:
         raise NotImplementedError
 
+    def do(self, name: str, method: str, *arguments: Any) -> Future[Any]:
+        """Call a method of the `AdapterHost` that has this stream."""
+        raise NotImplementedError
+
     def call(self, name: str, method: str, *arguments: Any) -> Future[Any]:
         """Call a method of the stream's `Adaptation`."""
-        raise NotImplementedError
+        return self.do(name, "call", name, method, *arguments)
 
     def release(self, name: str) -> None:
         """Free what a stream holds."""
@@ -100,8 +104,8 @@ class LocalWorkers(Workers):
             self._host.open, name, stream.model_key, stream.model, stream.plan, data, version
         )
 
-    def call(self, name: str, method: str, *arguments: Any) -> Future[Any]:
-        return self._thread.submit(self._host.call, name, method, *arguments)
+    def do(self, name: str, method: str, *arguments: Any) -> Future[Any]:
+        return self._thread.submit(getattr(self._host, method), *arguments)
 
     def release(self, name: str) -> None:
         super().release(name)

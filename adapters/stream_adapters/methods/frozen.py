@@ -9,6 +9,8 @@ from stream_adapters.options import Options
 class Frozen(Learner[Options]):
     """The model as it was trained, with no adaptation."""
 
+    shares_passes = True
+
     def build(self) -> None:
         self.model = self.source
 

@@ -33,6 +33,7 @@ class Lame(Learner[LameOptions]):
     """Pools the answers of similar frames in a batch. Strong on clean class runs; harmful if shuffled."""
 
     options_type = LameOptions
+    shares_passes = True
 
     def build(self) -> None:
         self.model = self.source

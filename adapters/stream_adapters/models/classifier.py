@@ -1,7 +1,7 @@
 """A network as learners use it: pixels in, logits out, with cheap copies that own only what they adapt."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 
@@ -50,6 +50,7 @@ class Classifier:
             )
         execution.check(device)
         self.card, self.device, self.execution = card, device, EAGER  # until the probe is over
+        self._known: dict[tuple[int, torch.Size], tuple[Tensor, Tensor]] = {}
         self._listeners: list[tuple[str, Listener]] = []
         self.net = copy.deepcopy(net).eval().requires_grad_(False).to(device, torch.float32)
         self.net.zero_grad()
@@ -72,6 +73,10 @@ class Classifier:
                 f"A threshold needs a two-class model; this one has {self.num_classes} classes."
             )
 
+    def __getstate__(self) -> dict[str, object]:
+        """Folded weights are quicker to make again than to send."""
+        return {key: value for key, value in vars(self).items() if key != "_folding" or not self._folding[0]}
+
     def on(self, device: torch.device) -> "Classifier":
         """The same model on a device."""
         return self if device == self.device else Classifier(self.net, self.card, device, self.execution)
@@ -93,7 +98,26 @@ class Classifier:
 
     def __call__(self, images: Tensor) -> Tensor:
         """Logits [N, K] for uint8 or [0, 1] images, using stored statistics. One logit z becomes (0, z)."""
+        if self._known and (known := self._known.get((images.data_ptr(), images.shape))):
+            for _, listen in self._listeners:
+                listen(known[1])
+            return known[0]
         return self._counted(self._logits(images))
+
+    @contextmanager
+    def together(self, batches: Sequence[Tensor]) -> Iterator[None]:
+        """Make one pass for these batches. Inside the block it answers each, to the head's listeners too."""
+        found: list[Tensor] = []
+        with torch.no_grad(), self.listening(self.head, found.append):
+            logits = self(torch.cat(list(batches)))
+        if len(found) == 1 and len(found[0]) == len(logits):  # or the head's input cannot be divided
+            parts = (whole.split([len(batch) for batch in batches]) for whole in (logits, found[0]))
+            keys = ((batch.data_ptr(), batch.shape) for batch in batches)
+            self._known = dict(zip(keys, zip(*parts, strict=True), strict=True))
+        try:
+            yield
+        finally:
+            self._known = {}
 
     def observe(self, images: Tensor, observation: Observation | None = None) -> tuple[Tensor, Observation]:
         """Logits with the swapped layers looking at this batch. They store nothing before a commit."""
@@ -159,7 +183,7 @@ class Classifier:
     ) -> "Classifier":
         """A copy that shares every parameter but those it `owns`, with each 2-D BatchNorm made a `norm`."""
         twin = copy.copy(self)
-        twin._folding, twin._listeners = (None, self._folding[1]), []
+        twin._folding, twin._listeners, twin._known = (None, self._folding[1]), [], {}
         owned = list(owns)
         private = {id(self.net.get_parameter(name)) for name in owned}
         private |= {id(buffer) for layer in self.norms for buffer in layer.buffers()}
