@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 import psutil
 import ray
@@ -101,7 +101,9 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
 
 @contextmanager
 def _private() -> Iterator[None]:
-    with private_settings(), _scratch_folder() as folder:
+    # One node needs no autoscaler, and no logs are forwarded. Each would be a Python process to start.
+    unneeded = patch.multiple(node.Node, start_monitor=DEFAULT, start_log_monitor=DEFAULT)
+    with private_settings(), unneeded, _scratch_folder() as folder:
         others = set(psutil.Process().children())
         started: set[psutil.Process] = set()
         try:
