@@ -1,6 +1,6 @@
 """Each learner's time per frame in F: one eager float32 forward pass of the unmodified model.
 
-python benchmarks/cost.py DATA [METHOD...]
+python benchmarks/cost.py DATA [METHOD...] [--compile]
 """
 
 import argparse
@@ -34,6 +34,7 @@ def main() -> None:
     parser.add_argument("--model", default="cifar-resnet20")
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--compile", action="store_true")
     args = parser.parse_args()
 
     small = args.model == "cifar-resnet20"
@@ -48,10 +49,17 @@ def main() -> None:
 
     # On CIFAR, CoTTA's gate is held open, so that every batch pays for the anchor and all 32 views.
     options = {"cotta": {"gate": 0.9999}} if small else {}
-    steps = {name: sa.adapt(model, name, **options.get(name, {})).step for name in args.methods}
+    steps = {
+        name: sa.adapt(model, name, compile=args.compile, **options.get(name, {})).step
+        for name in args.methods
+    }
     forward = torch.no_grad()(model)
-    for step in steps.values():
-        seconds_per_batch(step, batches, 0.1)
+    starts = {}
+    for name, step in steps.items():
+        started = time.perf_counter()
+        for batch in batches[: max(3, 128 // args.batch_size)]:
+            step(batch)
+        starts[name] = time.perf_counter() - started
     costs: dict[str, list[float]] = {name: [] for name in steps}
     units = []
     for _ in range(args.rounds):
@@ -64,7 +72,8 @@ def main() -> None:
         f"{args.model}, batch {args.batch_size}, {torch.get_num_threads()} threads: F is {rate:,.0f} frames/s"
     )
     for name, rounds in costs.items():
-        print(f"{name:8}{statistics.median(rounds):7.2f} F   ({min(rounds):.2f} to {max(rounds):.2f})")
+        spread = f"({min(rounds):.2f} to {max(rounds):.2f})"
+        print(f"{name:8}{statistics.median(rounds):7.2f} F   {spread}, after {starts[name]:.0f} s to start")
 
 
 if __name__ == "__main__":

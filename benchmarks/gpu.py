@@ -1,9 +1,13 @@
-"""Check every learner on a GPU against the CPU, and time it against F. It needs no Ray and no download.
+"""Check every learner on a GPU against the CPU, and time it. It needs no Ray and no download.
 
-python benchmarks/gpu.py [METHOD...] [--weights cifar10-resnet20.safetensors] [--only check|time]
+    python benchmarks/gpu.py [METHOD...] [--weights FILE] [--stream FILE] [--only check|time|fast]
 
-F is one eager float32 forward pass of the unmodified model. Without weights, ResNet-20 is random, as
-ResNet-50 always is; the images are the demo's photographs.
+check  eager float32 on the GPU against the CPU
+time   its cost in F, which is one eager float32 forward pass of the unmodified model
+fast   bfloat16 and compiling against eager float32: the speed, the waits for the GPU, and the answers
+
+Without weights, ResNet-20 is random, as ResNet-50 always is. The images are the demo's photographs, or for
+comparing errors those of a labelled Parquet `--stream` of CIFAR-10.
 """
 
 import argparse
@@ -12,6 +16,7 @@ import statistics
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -39,16 +44,20 @@ CHECKED: dict[str, dict[str, Any]] = {
     "tribe": {"augment": "flip"},
     "ssl-replay": {"memory": 96, "steps": 2},
 }
-TIMED: dict[str, dict[str, Any]] = {
-    "cotta": {"gate": 0.9999}
-}  # every batch pays for the anchor and the views
+# Every batch pays for the anchor and the views.
+TIMED: dict[str, dict[str, Any]] = {"cotta": {"gate": 0.9999}}
+MOST_POINTS = 0.5  # by which the fast path may change the error
+
+
+def decoded(cells: Any) -> Tensor:
+    files = (np.frombuffer(cell["bytes"], np.uint8) for cell in cells.to_pylist())
+    images = np.stack([cv2.imdecode(file, cv2.IMREAD_COLOR_RGB) for file in files])
+    return torch.from_numpy(images).permute(0, 3, 1, 2)
 
 
 def photographs(side: int) -> Tensor:
     """192 photographs and their mirror images."""
-    cells = pq.read_table(PHOTOS)["image"][:192].to_pylist()
-    decoded = [cv2.imdecode(np.frombuffer(cell["bytes"], np.uint8), cv2.IMREAD_COLOR_RGB) for cell in cells]
-    images = resized(torch.from_numpy(np.stack(decoded)).permute(0, 3, 1, 2), (side, side))
+    images = resized(decoded(pq.read_table(PHOTOS)["image"][:192]), (side, side))
     return torch.cat([images, images.flip(3)])
 
 
@@ -112,9 +121,13 @@ def seconds(step: Callable[[Tensor], object], batches: list[Tensor], device: tor
     return statistics.median(rounds[1:])
 
 
+def whole(images: Tensor, batch: int) -> list[Tensor]:
+    return list(images.split(batch))[: len(images) // batch]
+
+
 def timings(names: list[str], net: nn.Module, images: Tensor, batch: int, device: torch.device) -> None:
     """F's time, then each method's cost. Methods get their frames from the host; F's are on the device."""
-    batches = list(images.split(batch))
+    batches = whole(images, batch)
     plain = torch.no_grad()(net.to(device))
     unit = seconds(plain, [(part.to(device) / 64 - 2).contiguous() for part in batches], device)
     print(f"F is {unit * 1000:.2f} ms")
@@ -124,11 +137,52 @@ def timings(names: list[str], net: nn.Module, images: Tensor, batch: int, device
         print(f"{name:14}{seconds(step, batches, device) / unit:7.1f} F", flush=True)
 
 
+def waits(step: Callable[[Tensor], object], images: Tensor, device: torch.device) -> int:
+    """How often a step makes the host wait for the GPU."""
+    if device.type != "cuda":
+        return 0
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        step(images)
+        torch.cuda.set_sync_debug_mode("default")
+    return sum("synchronizing" in str(each.message) for each in caught)
+
+
+def compare(
+    name: str, net: nn.Module, images: Tensor, labels: Tensor | None, batch: int, device: torch.device
+) -> bool:
+    """Print a row on the fast path, and return whether its error is near enough, if that can be known."""
+    torch.compiler.reset()
+    size, batches, classes, times = images.shape[2], whole(images, batch), [], []
+    for fast in ({}, {"precision": "bfloat16", "compile": sa.find_method(name).compiles}):
+        learner = sa.adapt(net, name, size=size, device=device, **NORMALISED, **TIMED.get(name, {}), **fast)
+        step = partial(learner.step, labels=[index % 7 for index in range(batch)])
+        classes.append(torch.cat([step(part).classes for part in batches]).cpu())
+        times.append(1000 * seconds(step, batches, device))
+    cells = [
+        f"{times[0]:.2f}",
+        f"{times[1]:.2f}",
+        f"{times[0] / times[1]:.1f}",
+        waits(step, batches[0], device),
+    ]
+    cells.append(f"{(classes[0] != classes[1]).float().mean():.1%}")
+    known = labels is not None and not learner.uses_labels
+    errors = [100 * float((each != labels[: len(each)]).float().mean()) for each in classes] if known else []
+    print(
+        f"| {name} | {' | '.join(map(str, cells))} | {', '.join(f'{each:.1f}' for each in errors)} |",
+        flush=True,
+    )
+    return not errors or abs(errors[0] - errors[1]) <= MOST_POINTS
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("methods", nargs="*", default=sa.method_names())
     parser.add_argument("--weights", type=Path, help="ResNet-20's")
-    parser.add_argument("--only", choices=["check", "time"])
+    parser.add_argument("--stream", type=Path)
+    parser.add_argument("--models", nargs="+", choices=["ResNet-20", "ResNet-50"], help="for time and fast")
+    parser.add_argument("--only", choices=["check", "time", "fast"])
     parser.add_argument("--batch-size", type=int, choices=[1, 16, 64], default=64, help="for the timings")
     parser.add_argument("--device", type=pick_device, default="cuda")
     args = parser.parse_args()
@@ -137,7 +191,7 @@ def main() -> None:
     net = sa.load_model("cifar-resnet20", args.weights) if args.weights else settled(CifarResNet(), small)
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU", "torch", torch.__version__)
 
-    if args.only != "time":
+    if args.only in (None, "check"):
         print("\n| method | error | error from a CPU state | resumes exactly |\n|---|---|---|---|")
         for name in args.methods:
             try:
@@ -149,12 +203,26 @@ def main() -> None:
             if not (error < TOLERANCE and moved < TOLERANCE and exact):
                 failed.append(name)
 
-    if args.only != "check":
-        large = photographs(224)
-        resnet50 = settled(timm.create_model("resnet50", zero_init_last=False), large)
-        for title, model, images in (("ResNet-20", net, small), ("ResNet-50", resnet50, large)):
-            print(f"\n{title}, batch {args.batch_size}")
+    for title in () if args.only == "check" else args.models or ("ResNet-20", "ResNet-50"):
+        model, images, labels = net, small, None
+        if title == "ResNet-50":
+            images = photographs(224)
+            model = settled(timm.create_model("resnet50", zero_init_last=False), images)
+        elif args.stream:
+            table = pq.read_table(args.stream)
+            images, labels = decoded(table["image"]), torch.tensor(table["label"].to_pylist())
+        print(f"\n{title}, batch {args.batch_size}")
+        if args.only != "fast":
             timings(args.methods, model, images, args.batch_size, device)
+        if args.only != "time":
+            print("| method | eager ms | fast ms | times | waits | answers changed | errors |")
+            for name in args.methods:
+                try:
+                    near = compare(name, model, images, labels, args.batch_size, device)
+                except Exception:
+                    traceback.print_exc(-4)
+                    near = False
+                failed += [] if near else [f"{name} (fast, {title})"]
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")
 

@@ -1,21 +1,27 @@
-"""Frames a second through each interface: a bare learner, and the engine in one process and with Ray.
+"""What each interface makes of a learner's speed.
 
-    python benchmarks/throughput.py DATA [--method frozen] [CASE...]
+    python benchmarks/throughput.py DATA [PART...] [--method frozen] [--models resnet20,vit] [--batches 1,64]
 
-The engine writes Parquet. Rates run from the first answer of every stream to the last, so starting up is
-shown apart.
+rates    frames a second through `step`, through `se.run` to Parquet, and from the command to JSON lines
+latency  the median time from a camera's frame to its row, at batch 1, against the learner's own
+streams  twenty files against one, and twenty cameras that send more than can be answered
+cameras  how many 1080p H.264 cameras one core can decode and answer; it needs ffmpeg
+start    the time to `--help` and to the first row
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -25,73 +31,182 @@ import pyarrow.parquet as pq
 import torch
 
 import stream_engine as se
+from stream_sources import Frame, Reading, Source
 
-MOBILE, VIT = "mobilenetv3_small_100.lamb_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
-# case: (model, source, batch, frames in all, streams)
-CASES = {
-    "arrow-64": ("cifar-resnet20", "arrow", 64, 9600, 1),
-    "arrow-16": ("cifar-resnet20", "arrow", 16, 4800, 1),
-    "arrow-1": ("cifar-resnet20", "arrow", 1, 1000, 1),
-    "twenty": ("cifar-resnet20", "arrow", 64, 12800, 20),
-    "jpeg": ("resnet18.a1_in1k", "jpeg", 16, 320, 1),
-    "video": ("resnet18.a1_in1k", "video", 16, 320, 1),
-    "jpeg-1": ("resnet18.a1_in1k", "jpeg", 1, 120, 1),
-    "mobilenet": (MOBILE, "jpeg", 64, 960, 1),
-    "vit": (VIT, "jpeg", 16, 320, 1),
+MODELS = {
+    "resnet20": "cifar-resnet20",
+    "resnet18": "resnet18.a1_in1k",
+    "mobilenet": "mobilenetv3_small_100.lamb_in1k",
+    "vit": "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
 }
+COMMAND = [sys.executable, "-m", "stream_engine"]
+CAMERA_FPS, ANSWERED_FPS = 25, 5
 
 
-def timed(counts: Iterable[int], skip: int) -> tuple[float, float]:
-    """Frames a second after the first `skip` batches, and the median milliseconds from one to the next."""
-    marks = [(time.perf_counter(), count) for count in counts][skip - 1 :]
-    steps = [later - earlier for (earlier, _), (later, _) in pairwise(marks)]
-    return sum(count for _, count in marks[1:]) / sum(steps), 1000 * statistics.median(steps)
+class Camera(Source):
+    """Noise at a steady rate."""
+
+    name, live = "camera", True
+
+    def __init__(self, size: tuple[int, int], interval: float) -> None:
+        self.size, self.interval = size, interval
+
+    def frames(self, reading: Reading) -> Iterator[Frame]:
+        for image in itertools.cycle(
+            np.random.default_rng(0).integers(0, 256, (16, *self.size, 3), np.uint8)
+        ):
+            if reading.stopped.wait(self.interval):
+                return
+            yield Frame(image, time.time())
 
 
-def make_sources(data: Path, folder: Path) -> dict[str, Path]:
-    (photos := folder / "photos").mkdir()
-    for index, cell in enumerate(pq.read_table(data / "imagenet-val-20.parquet")["image"].to_pylist()):
-        (photos / f"{index}.jpg").write_bytes(cell["bytes"])
-    cells = pq.read_table(data / "cifar10-c/clean.parquet")["image"].to_pylist()
-    pixels = np.stack(
-        [cv2.imdecode(np.frombuffer(c["bytes"], np.uint8), cv2.IMREAD_COLOR_RGB) for c in cells]
-    )
-    table = pa.table({"image": pa.FixedShapeTensorArray.from_numpy_ndarray(pixels)})
-    with pa.ipc.new_file(folder / "tensors.arrow", table.schema) as file:
-        file.write_table(table, max_chunksize=256)
-    return {"jpeg": photos, "arrow": folder / "tensors.arrow", "video": data / "videos/car-detection.mp4"}
+def rate(counts: Iterable[int], seconds: float) -> float:
+    """Frames a second, after half as long to warm up. Rows come in bursts, so it times whole bursts."""
+    bursts, frames, began, last = list[tuple[float, int]](), 0, None, 0.0
+    for count in counts:
+        now = time.perf_counter()
+        began = began or now
+        if now - last > 0.001 and now - began > seconds / 2:
+            bursts.append((now, frames))
+            if len(bursts) > 2 and now - bursts[0][0] > seconds:
+                return (frames - bursts[0][1]) / (now - bursts[0][0])
+        frames, last = frames + count, now
+    raise SystemExit("The source ended too soon.")
 
 
-def compare(case: str, sources: dict[str, Path], weights: Path, method: str) -> None:
-    model, source, batch, frames, streams = CASES[case]
-    given = {"model": model, "weights": weights if model == "cifar-resnet20" else None}
-    learner = se.adapt(se.load_model(*given.values()), method)
-    images = torch.randint(0, 256, (batch, *learner.source.card.size, 3), dtype=torch.uint8).permute(
-        0, 3, 1, 2
-    )
-    results = [timed((len(learner.step(images).classes) for _ in range(frames // batch // 2)), 1)]
-    given |= {"method": method, "batch_size": batch, "max_frames": frames // streams, "overwrite": True}
-    held = []
+@dataclass
+class Bench:
+    data: Path
+    folder: Path
+    args: argparse.Namespace
 
-    def counts(ray: bool) -> Iterable[int]:
-        output = sources["arrow"].with_name("rows.parquet")
-        for index, rows in enumerate(se.run([sources[source]] * streams, ray=ray, output=output, **given)):
-            if ray and index == 4 * streams:
-                family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-                held.append(sum(each.memory_info().rss for each in family if each.name().startswith("ray::")))
-            yield rows.num_rows
+    def __post_init__(self) -> None:
+        self.photos, self.tensors = self.folder / "photos", self.folder / "tensors.arrow"
+        self.photos.mkdir()
+        for index, cell in enumerate(
+            pq.read_table(self.data / "imagenet-val-20.parquet")["image"].to_pylist()
+        ):
+            (first := self.photos / f"0-{index}.jpg").write_bytes(cell["bytes"])
+            for copy in range(1, 10):
+                first.with_name(f"{copy}-{index}.jpg").hardlink_to(first)
+        cells = pq.read_table(self.data / "cifar10-c/clean.parquet")["image"].to_pylist()
+        images = [
+            cv2.imdecode(np.frombuffer(cell["bytes"], np.uint8), cv2.IMREAD_COLOR_RGB) for cell in cells
+        ]
+        table = pa.table({"image": pa.FixedShapeTensorArray.from_numpy_ndarray(np.stack(images))})
+        with pa.ipc.new_file(self.tensors, table.schema) as file:
+            file.write_table(pa.concat_tables([table] * 5), max_chunksize=256)
 
-    results += [timed(counts(ray), streams) for ray in (False, True)]
-    (bare, own_ms), (local, _), (ray, ray_ms) = results
-    added = f"{ray_ms - own_ms:9.1f}" if batch == 1 else " " * 9
-    print(
-        f"{case:10}{bare:8,.0f}{local:9,.0f}{ray:8,.0f}{ray / bare:9.0%}{added}{held[0] >> 20:12,}",
-        flush=True,
-    )
+    def settings(self, model: str) -> dict[str, Any]:
+        weights = (
+            {"weights": self.data / "models/cifar10-resnet20.safetensors"} if model == "resnet20" else {}
+        )
+        return {"model": MODELS[model], **weights, "method": self.args.method, "device": self.args.device}
+
+    def learner(self, model: str) -> se.Learner[Any]:
+        given = self.settings(model)
+        net = se.load_model(given["model"], given.get("weights"))
+        return se.adapt(net, given["method"], device=given["device"])
+
+    def run(self, model: str, *sources: object, **more: Any) -> closing[Any]:
+        output = {"output": self.folder / "rows.parquet", "overwrite": True}
+        return closing(se.run(*sources, **self.settings(model), **output, **more))
+
+    def through_run(self, model: str, *sources: object, **more: Any) -> float:
+        with self.run(model, *sources, **more) as batches:
+            return rate((rows.num_rows for rows in batches), self.args.seconds)
+
+    def through_command(self, model: str, source: Path, batch: int) -> float:
+        flags = [f"--{key}={value}" for key, value in self.settings(model).items()]
+        command = [*COMMAND, "run", source, *flags, f"--batch-size={batch}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+            found = rate((chunk.count(b"\n") for chunk in iter(process.stdout.read1, b"")), self.args.seconds)
+            process.terminate()
+            process.stdout.read()
+        return found
+
+    def rates(self) -> None:
+        print("| model | source | batch | step | one process | Ray | command | Ray, of step |")
+        video = self.data / "videos/bottle-detection.mp4"
+        for model in self.args.models:
+            learner, source = self.learner(model), self.tensors if model == "resnet20" else self.photos
+            cases = [(source, batch) for batch in self.args.batches] + [(video, 16)] * (model == "resnet18")
+            for source, batch in cases:
+                images = noise(learner, batch)
+                steps = (len(learner.step(images).classes.cpu()) for _ in itertools.count())
+                local = self.through_run(model, source, batch_size=batch, ray=False)
+                before = rate(steps, self.args.seconds / 2)  # the machine's speed drifts
+                ray = self.through_run(model, source, batch_size=batch)
+                bare = (before + rate(steps, self.args.seconds / 2)) / 2
+                cells = (
+                    f"{each:,.0f}" for each in (bare, local, ray, self.through_command(model, source, batch))
+                )
+                print(f"| {model} | {source.name} | {batch} | {' | '.join(cells)} | {ray / bare:.0%} |")
+
+    def latency(self) -> None:
+        print("| model | the learner's own ms | one process | Ray | added with Ray |")
+        for model in self.args.models:
+            learner, own = self.learner(model), []
+            images = noise(learner, 1)
+            interval = max(
+                1 / CAMERA_FPS, 2 / rate((len(learner.step(images).classes) for _ in range(9999)), 1)
+            )
+            for _ in range(count := int(2 * self.args.seconds / interval)):
+                time.sleep(interval)
+                started = time.perf_counter()
+                output, pending = learner.infer(images)
+                output.classes.cpu()
+                own.append(time.perf_counter() - started)
+                learner.learn(pending)
+            medians = [1000 * statistics.median(own)]
+            for ray in (False, True):
+                camera = Camera(learner.source.card.size, interval)
+                with self.run(model, camera, batch_size=1, max_frames=count, ray=ray) as batches:
+                    ages = [time.time() - rows["time"][0].as_py() for rows in batches]
+                medians.append(1000 * statistics.median(ages))
+            print(
+                f"| {model} | {' | '.join(f'{ms:.1f}' for ms in medians)} | {medians[2] - medians[0]:.1f} |"
+            )
+
+    def streams(self) -> None:
+        for count in (1, 20):
+            with self.run("resnet20", [self.tensors] * count) as batches:
+                counts = (rows.num_rows for rows in itertools.islice(batches, 2 * count, None))
+                found, family = rate(counts, self.args.seconds), psutil.Process().children(recursive=True)
+                held = sum(each.memory_info().rss for each in family if each.name().startswith("ray::"))
+            print(f"{count} files: {found:,.0f} frames/s, and {held >> 20:,} MiB in Ray's Python processes")
+        cameras = {str(index): Camera((32, 32), 1 / 60) for index in range(20)}
+        print(f"20 cameras at batch 1: {self.through_run('resnet20', cameras, batch_size=1):,.0f} frames/s")
+
+    def cameras(self) -> None:
+        clip, original = self.folder / "1080p.mp4", self.data / "videos/car-detection.mp4"
+        scaled = f"scale=1920:1080,setpts=N/{CAMERA_FPS}/TB"
+        coding = ["-r", str(CAMERA_FPS), "-b:v", "4M", "-preset", "veryfast", "-bf", "0", "-g", "50"]
+        subprocess.run(["ffmpeg", "-v", "error", "-i", original, "-vf", scaled, *coding, clip], check=True)
+        looped = ["ffmpeg", "-v", "error", "-stream_loop", "20", "-i", clip, "-c", "copy"]
+        subprocess.run([*looped, clip := clip.with_stem("long")], check=True)
+        print(f"| model | cameras a core at {CAMERA_FPS} answers a second | at {ANSWERED_FPS} |")
+        for model in self.args.models:
+            found = [
+                self.through_run(model, [clip] * 4, batch_size=4, fps=fps)
+                / fps
+                / len(os.sched_getaffinity(0))
+                for fps in (CAMERA_FPS, ANSWERED_FPS)
+            ]
+            print(f"| {model} | {found[0]:.2f} | {found[1]:.2f} |")
+
+    def start(self) -> None:
+        run = ["run", self.photos, "--model", MODELS["resnet18"], "--max-frames", 32]
+        for name, arguments in (("--help", ["--help"]), ("The first row, with Ray", run)):
+            print(f"{name}: {statistics.median(first_output(arguments) for _ in range(3)):.2f} s")
 
 
-def first_output(*arguments: object) -> float:
-    started, command = time.perf_counter(), [sys.executable, "-m", "stream_engine", *map(str, arguments)]
+def noise(learner: se.Learner[Any], batch: int) -> torch.Tensor:
+    return torch.randint(0, 256, (batch, *learner.source.card.size, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
+
+
+def first_output(arguments: list[object]) -> float:
+    started, command = time.perf_counter(), [*COMMAND, *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         process.stdout.readline()
         seconds = time.perf_counter() - started
@@ -100,20 +215,21 @@ def first_output(*arguments: object) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("cases", nargs="*", default=[*CASES, "start"], help=", ".join([*CASES, "start"]))
+    parser.add_argument("parts", nargs="*", default=["rates", "latency", "streams", "cameras", "start"])
     parser.add_argument("--method", default="frozen")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--models", type=lambda text: text.split(","), default=list(MODELS))
+    parser.add_argument("--batches", type=lambda text: list(map(int, text.split(","))), default=[1, 16, 64])
+    parser.add_argument("--seconds", type=float, default=4, help="for each rate")
     args = parser.parse_intermixed_args()
+    sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as folder:
-        sources = make_sources(args.data, Path(folder))
-        print(f"{args.method}, {torch.get_num_threads()} threads on {os.cpu_count()} cores")
-        print(f"{'':10}{'step':>8}{'no Ray':>9}{'Ray':>8}{'of step':>9}{'added ms':>9}{'actors MiB':>12}")
-        for case in (case for case in args.cases if case in CASES):
-            compare(case, sources, args.data / "models/cifar10-resnet20.safetensors", args.method)
-        if "start" in args.cases:
-            first = first_output("run", sources["jpeg"], "--model", "resnet18.a1_in1k", "--max-frames", 32)
-            print(f"--help: {first_output('--help'):.2f} s. The first row, with Ray: {first:.1f} s")
+        bench = Bench(args.data, Path(folder), args)
+        print(f"{args.method} on {args.device}, {torch.get_num_threads()} threads")
+        for part in args.parts:
+            getattr(bench, part)()
 
 
 if __name__ == "__main__":

@@ -108,7 +108,7 @@ def make_plan(
 
 def setup_of(model: Classifier, batch_size: int, settings: BenchSettings) -> tuple[object, ...]:
     """What all the runs of a benchmark depend on."""
-    network = weights_digest(model), model.card.to_json(), str(model.net)
+    network = weights_digest(model), model.card.to_json(), str(model.net), model.execution
     return version("adaptive-stream-engine"), *network, batch_size, settings.clock, settings.device
 
 

@@ -10,7 +10,7 @@ IDLE_SECONDS = 30
 
 def stuck(engine: Engine) -> list[str]:
     """Faults that restarting the process could mend. A camera's outage is none."""
-    now, limit = time.monotonic(), STUCK_DEADLINES * engine.job.settings.deadline
+    now, limit = time.monotonic(), STUCK_DEADLINES * engine.job.deadline
     if now - engine.beat > limit:
         return [f"The supervisor has done nothing for {now - engine.beat:.0f} s."]
     waiting = sum(not lane.finished and now - lane.calls.heard_at > limit for lane in engine.lanes.values())

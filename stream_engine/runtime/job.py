@@ -25,6 +25,7 @@ from stream_sources.feed import FeedOptions
 from stream_sources.labels import Classes, OtherNames
 
 MOST_FLAGGED = 20
+COMPILING_SECONDS = 600
 _MODEL_KEYS = ("model", "weights", "size", "mean", "std", "class_names", "threshold", "precision", "compile")
 
 
@@ -64,6 +65,12 @@ class Job:
         self._models: dict[str, tuple[Classifier, str]] = {}
         self._methods: dict[str, Method] = {}
         self.streams = self.prepare(requests)
+
+    @property
+    def deadline(self) -> float:
+        """For an adapter's answer. Any new kind of batch can set off minutes of compiling."""
+        compiles = any(model.execution.compile for model, _ in list(self._models.values()))
+        return max(self.settings.deadline, COMPILING_SECONDS * compiles)
 
     def prepare(self, requests: Sequence[Request]) -> dict[str, Stream]:
         """Open the sources and the models. The cheapest checks come first."""

@@ -49,7 +49,7 @@ class Lane:
         self.calls, self._delivery = Calls(workers, wake), Delivery(self.account, sinks, record)
         self._strikes = {"source": (-1, 0), "adapter": (-1, 0)}
         self._after_gap = self._changed = self._moving = self.finished = False
-        self._snapshots, self._bundling = 0, Bundling()
+        self._snapshots, self._bundling, self._singly_until = 0, Bundling(), 0
         self.pools = stream.source.live and stream.plan.method.kind.shares_passes
         self._held: Order | None = None
         self.error: Exception | None = None
@@ -146,6 +146,9 @@ class Lane:
             self._fail(RunError, f"Its {loss.role} actor {loss.reason} {strikes} times at frame {place}.")
             self.abandon()
             return
+        # Going singly past all that was under way shows which batch is at fault, if one is.
+        reach = self.intake.position.frame + self._bundling.size * self.stream.feed.batch_size
+        self._singly_until = max(self._singly_until, reach)
         if loss.had_started:
             self.account.interrupted(loss.role, loss.reason)
         self._after_gap = source.live
@@ -215,7 +218,8 @@ class Lane:
         if self._moving or (self._workers.is_away(self.name) and not self.intake.ended):
             self._move()
         elif has_room and not (paused or self.intake.busy) and (stop or not self.intake.flowing):
-            self.intake.ask(stop, self._bundling.next_size(patience if self.rewinds else 0))
+            bundles = self.intake.position.frame >= self._singly_until
+            self.intake.ask(stop, self._bundling.next_size(patience if bundles else 0))
         if self.intake.ended and not self._held:
             self.take_snapshot()
             if not self.calls:

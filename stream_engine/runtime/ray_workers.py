@@ -67,7 +67,7 @@ class RayWorkers(Workers):
                 node_resources(), len(job.streams), settings.device, settings.adapters, settings.gpu_share
             )
             for _ in range(self._placement.count):
-                self._adapter_seats.append(Seat(self._start_adapter, settings.deadline))
+                self._adapter_seats.append(Seat(self._start_adapter, lambda: job.deadline))
             for name, stream in job.streams.items():
                 if stream.source.portable:
                     self._source_seat(name, stream)
@@ -184,7 +184,7 @@ class RayWorkers(Workers):
         kind = on_this_node(SourceHost).options(
             max_concurrency=2 * STREAMS_PER_SOURCE_ACTOR, enable_task_events=False
         )
-        self._source_seats.append(Seat(lambda: kind.remote({}), self._settings.deadline))
+        self._source_seats.append(Seat(lambda: kind.remote({}), lambda: self._settings.deadline))
         return self._source_seats[-1]
 
 

@@ -22,7 +22,7 @@ def is_death(error: BaseException | None) -> bool:
 class Seat:
     """`start` makes an actor. Calls made before it is up wait for it."""
 
-    def __init__(self, start: Callable[[], Any], deadline: float) -> None:
+    def __init__(self, start: Callable[[], Any], deadline: Callable[[], float]) -> None:
         self._start, self._deadline, self._lock = start, deadline, threading.Lock()
         self._slowest, self._hangs = 0.0, 0
         self._begin()
@@ -47,7 +47,7 @@ class Seat:
         if self._died:  # an actor that cannot start is not tried again in a tight loop
             return "died" if self.started or now - self._begun_at > _RETRY_SECONDS else None
         # Each hang in a row doubles the time: the actor may only be slow, and must get through in the end.
-        patience = max(self._deadline, _SLOW_MARGIN * self._slowest) * 2**self._hangs
+        patience = max(self._deadline(), _SLOW_MARGIN * self._slowest) * 2**self._hangs
         allowed = patience if self.started else max(patience, READY_SECONDS)
         if self._calls and now - self._heard_at > allowed:
             return f"gave no answer for {allowed:.0f} s"

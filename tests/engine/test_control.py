@@ -20,7 +20,7 @@ from support import PLAIN, tiny_net
 
 TENT = {"method": "tent", "guard": False, "probs": True, "options": {"lr": 0.05}}
 IMAGES = pictures(64) // 4 + np.random.default_rng(1).integers(0, 190, (64, 1, 1, 3), np.uint8)
-FROZEN = se.adapt(tiny_net(), "frozen", **PLAIN).predict(IMAGES.transpose(0, 3, 1, 2))
+FROZEN = se.adapt(tiny_net(), "frozen", size=8, **PLAIN).predict(IMAGES.transpose(0, 3, 1, 2))
 TOKEN = "0123456789abcdef"
 
 
