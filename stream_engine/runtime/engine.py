@@ -18,7 +18,7 @@ from stream_engine.monitoring.status import HISTORY_SECONDS, extend_history
 from stream_engine.output.sinks import Sinks
 from stream_engine.runtime.job import Job, Stream
 from stream_engine.runtime.lane import Lane, log
-from stream_engine.runtime.orders import BUNDLE_SECONDS
+from stream_engine.runtime.orders import BUNDLE_SECONDS, ROUND_SECONDS
 from stream_engine.runtime.turns import HOLD_SECONDS, give_turns, pool
 from stream_engine.runtime.workers import LocalWorkers, Workers
 from stream_engine.state.checkpoint import Checkpoint, Record
@@ -105,7 +105,7 @@ class Engine:
             self._wake.clear()
             self._recover()
             # A stream that cannot be read again must not wait behind another's bundle.
-            patience = BUNDLE_SECONDS / len(active) if all(lane.rewinds for lane in active) else 0
+            patience = min(BUNDLE_SECONDS, ROUND_SECONDS / len(active)) * all(lane.rewinds for lane in active)
             for lane in active:
                 stop = self.stopping or lane.name in self._leaving
                 yield from lane.advance(stop, self.sinks.blocked, patience)

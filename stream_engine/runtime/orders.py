@@ -16,7 +16,7 @@ from stream_engine.runtime.calls import Flight
 from stream_engine.runtime.messages import Cue
 from stream_engine.runtime.workers import Pixels, Workers
 
-BUNDLE_SECONDS = 0.2  # of the adapter's work, in the bundles of all streams together
+BUNDLE_SECONDS, ROUND_SECONDS = 0.2, 2.0  # of the adapter's work: in a bundle, and in one of every stream
 MOST_IN_BUNDLE = 32
 
 

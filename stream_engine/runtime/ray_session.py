@@ -60,6 +60,7 @@ def private_settings() -> Iterator[None]:
         "RAY_worker_niceness": "0",  # at its default of 15, any other busy program starves the actors
         # By default a learner's idle threads spin for milliseconds, on the cores that decoding needs.
         "GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "5000"),
+        "RAY_max_direct_call_object_size": "160000",  # one frame of 224 pixels is quicker outside the store
         "RAY_ROTATION_MAX_BYTES": str(8 << 20),
         "RAY_ROTATION_BACKUP_COUNT": "2",
     }
