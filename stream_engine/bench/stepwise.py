@@ -10,6 +10,7 @@ from stream_engine.bench.plan import Run
 from stream_engine.bench.report import grid_cell, render, write_files
 from stream_engine.bench.scores import Row, Spread, spread_of
 from stream_engine.bench.store import Store
+from stream_engine.bench.tables import Cell, shown, verdict
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class StepwiseResults(ABC):
 
     def spread(self, method: str, score: str) -> Spread | None:
         return spread_of(row[score] for row in self.rows if row["method"] == method)
+
+    def accuracy(self, method: str, score: str, with_spread: bool = True) -> Cell:
+        """Marked where it differs from the baseline's."""
+        own, base = self.spread(method, score), self.spread(self.baseline, score)
+        return Cell(shown(own, ".1f", with_spread), verdict(base.mean - own.mean if own and base else None))
 
     def write(self, store: Store) -> Path:
         page = render(

@@ -1,10 +1,8 @@
 """The results folder. A finished run is one file, so an interrupted benchmark resumes by looking."""
 
 import json
-import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,6 +12,7 @@ import pyarrow.parquet as pq
 from stream_engine.bench.plan import Plan, Run
 from stream_engine.bench.trial import Measures, Outcome
 from stream_engine.errors import UsageError
+from stream_engine.output.disk import replacing
 from stream_sources.shifts import write_order
 
 _COLUMNS = ("class_id", "confidence", "adapted", "smoothed_class_id")
@@ -40,15 +39,8 @@ class Store:
             with self.writing(f"orders/{name}.seed{stream.seed}.{stream.fingerprint[:6]}.parquet") as path:
                 write_order(stream.order, path)
 
-    @contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
-        """A path to write to, which takes the name only once it is whole."""
-        partial = self.folder / f".{os.getpid()}.partial"
-        try:
-            yield partial
-            partial.replace(self.folder / name)
-        finally:
-            partial.unlink(missing_ok=True)
+    def writing(self, name: str) -> AbstractContextManager[Path]:
+        return replacing(self.folder / name)
 
     def save(self, run: Run, outcome: Outcome) -> None:
         arrays = (outcome.classes, outcome.confidence, outcome.adapted, outcome.smoothed)

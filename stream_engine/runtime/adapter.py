@@ -52,7 +52,7 @@ class AdapterHost:
             with ExitStack() as shared:
                 images = {}
                 if len(group) > 1:
-                    with suppress(torch.OutOfMemoryError):  # then each makes its own pass
+                    with suppress(Exception):  # each then makes its own pass, and has its own failure
                         images = {name: self._streams[name].accept(group[name][0]) for name in group}
                         model = self._streams[next(iter(group))].learner.source
                         shared.enter_context(model.quick.together(list(images.values())))

@@ -20,7 +20,7 @@ BATCH_NORM = (nn.BatchNorm2d,)
 AFFINE_LAYERS = (*BATCH_NORM, nn.BatchNorm1d, nn.GroupNorm, nn.LayerNorm)
 SMALL_SIDE = 64
 EAGER = Execution()
-FOLDING_ERROR = {"cpu": 1e-4, "cuda": 5e-3}  # of the logits' norm; a GPU's convolutions round to TF32
+FOLDING_ERROR = 1e-4  # of the logits' norm
 _HEAD_LAYERS = (nn.Linear, nn.Conv2d)
 
 
@@ -83,7 +83,7 @@ class Classifier:
 
     @property
     def quick(self) -> "Classifier":
-        """The same function with BatchNorm folded away, if these weights never change. For plain passes.
+        """The same function with BatchNorm folded away, on a CPU, if these weights never change.
 
         It has this model's listeners, and keeps the first BatchNorm layer for them. Hooks on `net` miss it.
         """
@@ -98,7 +98,8 @@ class Classifier:
 
     def __call__(self, images: Tensor) -> Tensor:
         """Logits [N, K] for uint8 or [0, 1] images, using stored statistics. One logit z becomes (0, z)."""
-        if self._known and (known := self._known.get((images.data_ptr(), images.shape))):
+        known = self._known.get((images.data_ptr(), images.shape)) if self._known else None
+        if known and all(layer == self.head for layer, _ in self._listeners):
             for _, listen in self._listeners:
                 listen(known[1])
             return known[0]
@@ -228,18 +229,18 @@ class Classifier:
     @cached_property
     def _folding(self) -> tuple["Classifier | None", frozenset[str]]:
         """The folded copy, and the BatchNorm layers that alone read their input. A trial confirms both."""
-        if self.card.size is None or not (norms := batch_norms(self.net)):
+        if self.card.size is None or self.device.type != "cpu" or not (norms := batch_norms(self.net)):
             return None, frozenset()
         noise = torch.rand(1, 3, *self.card.size, generator=torch.Generator().manual_seed(0))
-        unusual = AdapterError, AttributeError, RuntimeError, TypeError  # such a network stays as it is
-        with torch.inference_mode(False), torch.no_grad(), suppress(*unusual):
-            x = self._normalised(noise.to(self.device))
+        # A network that objects to any of this stays as it is.
+        with torch.inference_mode(False), torch.no_grad(), suppress(Exception):
+            x = self._normalised(noise)
             pairs, twin = find_pairs(self.net, x), copy.copy(self)
             twin.net = folded(self.net, {norm: pairs[norm] for norm in pairs if norm != norms[0][0]})
             twin._folding = None, frozenset()
             swap_norms(twin.net, Norm, pairs)
             expected, found = (EAGER.run(net, x, (), None) for net in (self.net, twin.net))
-            if (found - expected).norm() <= FOLDING_ERROR[self.device.type] * expected.norm():
+            if (found - expected).norm() <= FOLDING_ERROR * expected.norm():
                 return twin, frozenset(pairs)
         return None, frozenset()
 

@@ -37,7 +37,7 @@ def batch_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     x = x.detach()
     if is_compiling() or not x.is_cpu or x.stride(1) != 1:
         return pooled(*_moments(x))
-    # Each column of the images is summed on its own, which is faster and ten times more exact.
+    # Each column of the images is summed on its own, which is faster and rounds less.
     columns = x.permute(0, 2, 3, 1).reshape(-1, x.shape[3] * x.shape[1])
     mean, var = torch.batch_norm_update_stats(columns, None, None, 0)
     return pooled(mean.view(x.shape[3], -1), var.view(x.shape[3], -1))
@@ -53,7 +53,7 @@ def pooled(mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
 def scale_shift(x: Tensor, scale: Tensor, shift: Tensor, overwrite: bool = False) -> Tensor:
     """x * scale + shift, for coefficients of shape [C] or [N, C]. With `overwrite`, x may be lost.
 
-    It takes no gradient.
+    Call it only where no gradient is taken, or under a compiler.
     """
     scale, shift = scale.view(-1, x.shape[1], 1, 1), shift.view(-1, x.shape[1], 1, 1)
     if is_compiling():
@@ -171,7 +171,7 @@ class _Shared(torch.autograd.Function):
 
 
 def _affine_gradients(grad: Tensor, x: Tensor, mean: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
-    if is_compiling():
+    if is_compiling() or not x.is_cpu:
         return (grad * (x - mean.view(-1, 1, 1))).sum(_SPACE).sum(0) * unit, grad.sum(_SPACE).sum(0)
     _, by_weight, by_bias = torch.ops.aten.native_batch_norm_backward.default(
         grad, x, unit, None, None, mean, unit, True, 0.0, (False, True, True)

@@ -35,7 +35,7 @@ class Membership:
     each: Tensor  # which is so much of each.
     kept: Tensor  # [K, 1]: what remains of a class's variance
     share: Tensor  # [N, 1]: a frame's part in the mean over the classes
-    passed_on: Tensor  # [N, K]: how that part is divided among them, times K / (K - 1)
+    own: Tensor  # How much of that part goes to its own class alone, times K / (K - 1).
 
     @classmethod
     def of(cls, labels: Tensor, classes: int, rate: float, sharing: float) -> "Membership":
@@ -43,11 +43,9 @@ class Membership:
         counts = members.sum(1, keepdim=True)
         weights, each = members * counts.reciprocal().clamp_max(rate), sharing / counts.count_nonzero()
         spread = _shared(weights, sharing, each)
-        total = spread.sum(0)[:, None]
-        passed_on = spread.T / total * (classes / (classes - 1))
-        return cls(
-            labels, weights, sharing, each, 1 - spread.sum(1, keepdim=True), total / classes, passed_on
-        )
+        kept, share = 1 - spread.sum(1, keepdim=True), spread.mean(0)[:, None]
+        own = (1 - sharing) * classes / (classes - 1) / (1 - sharing + each * classes)
+        return cls(labels, weights, sharing, each, kept, share, own)
 
 
 def _shared(rows: Tensor, sharing: float, each: Tensor) -> Tensor:
@@ -86,7 +84,7 @@ class Balanced(Norm):
             observation, class_mean=class_mean, class_var=class_var, running_mean=mean, running_var=var
         )
         moved = before + move if of.sharing else class_mean
-        centre = moved.index_select(0, of.labels).addmm_(of.passed_on, apart, alpha=-1)
+        centre = torch.addcmul(moved, apart, of.own, value=-1).index_select(0, of.labels)
         return self.by_moments(x, mean, var, Influence(of.share, centre))
 
 

@@ -2,7 +2,7 @@
 
 from stream_engine.bench.classes.plan import MEANS, TRAINED_MEANS, ClassPlan
 from stream_engine.bench.stepwise import StepwiseResults
-from stream_engine.bench.tables import Cell, common_notes, shown, verdict
+from stream_engine.bench.tables import Cell, common_notes, shown
 
 ACCURACIES = ("last", "average", "base", "new", "harmonic")
 FALLS = ("forgetting", "drop")
@@ -20,11 +20,7 @@ class ClassResults(StepwiseResults):
         """Accuracies are marked where they differ from those of frozen class means."""
         rows = []
         for method in self.methods:
-            cells = [Cell(method)]
-            for score in ACCURACIES:
-                own, means = self.spread(method, score), self.spread(MEANS, score)
-                loss = means.mean - own.mean if own and means else None
-                cells.append(Cell(shown(own, ".1f", with_spread=score == "last"), verdict(loss)))
+            cells = [Cell(method), *(self.accuracy(method, score, score == "last") for score in ACCURACIES)]
             rows.append([*cells, *(Cell(shown(self.spread(method, fall), ".1f", False)) for fall in FALLS)])
         return ["method", *(f"{score} %" for score in ACCURACIES), *FALLS], rows
 

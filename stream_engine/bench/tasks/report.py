@@ -2,7 +2,7 @@
 
 from stream_engine.bench.plan import BASELINE
 from stream_engine.bench.stepwise import StepwiseResults
-from stream_engine.bench.tables import Cell, common_notes, shown, verdict
+from stream_engine.bench.tables import Cell, common_notes, shown
 from stream_engine.bench.tasks.plan import TaskPlan
 
 
@@ -22,9 +22,8 @@ class TaskResults(StepwiseResults):
         for method in self.methods:
             cells = [Cell(method)]
             for score in columns.values():
-                own, frozen = self.spread(method, score), self.spread(BASELINE, score)
-                loss = frozen.mean - own.mean if own and frozen and score != "forgetting" else None
-                cells.append(Cell(shown(own, ".1f"), verdict(loss)))
+                cell = self.accuracy(method, score)
+                cells.append(Cell(cell.text) if score == "forgetting" else cell)
             rows.append([*cells, Cell(shown(self.spread(method, "frames_per_second"), ",.0f", False))])
         return ["method", *columns, "per s"], rows
 
