@@ -76,7 +76,7 @@ class Learner(ABC, Generic[OptionsT]):
     answers_slowly: ClassVar[bool] = False
     """Whether a stream that is behind had better take a `glance` than the method's own answer."""
     compiles: ClassVar[bool] = True
-    """False for a method that hooks into the network or reshapes it as it goes."""
+    """False for a method that may hook into the network, or reshape it as it goes."""
     shares_passes: ClassVar[bool] = False
     """Whether `answer` only needs the frozen model's logits and features, which streams can get together."""
     exportable: ClassVar[bool] = True

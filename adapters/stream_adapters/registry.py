@@ -96,7 +96,7 @@ class Method:
     ) -> "Method":
         kind = find_method(name)
         if source.execution.compile and not kind.compiles:
-            raise AdapterError(f"The method {name!r} changes the network as it goes, and cannot be compiled.")
+            raise AdapterError(f"The method {name!r} cannot be compiled. Run it without compile.")
         return cls(name, kind, resolve(kind.options_type, options, source.regime, name), guard, teach)
 
     def learner(self, source: Classifier, seed: int) -> Learner[Any]:

@@ -109,7 +109,7 @@ def test_bfloat16_stays_near_float32_and_leaves_none_of_itself_in_answers(method
 def test_what_cannot_apply_is_refused_at_the_start():
     with pytest.raises(AdapterError, match="float32 or bfloat16, not 'half'"):
         make("tent", precision="half")
-    with pytest.raises(AdapterError, match="'der' changes the network"):
+    with pytest.raises(AdapterError, match="'der' cannot be compiled"):
         make("der", compile=True)
 
 
