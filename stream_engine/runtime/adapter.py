@@ -1,8 +1,10 @@
 """Many streams on shared frozen models, which is what an adapter actor is."""
 
+import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -50,14 +52,16 @@ class AdapterHost:
         results: dict[str, list[Any]] = {}
         for group in _groups(dict(zip(cues, pixels, strict=True))):
             with ExitStack() as shared:
-                images = {}
+                images, started = {}, time.perf_counter()
                 if len(group) > 1:
                     with suppress(Exception):  # each then makes its own pass, and has its own failure
                         images = {name: self._streams[name].accept(group[name][0]) for name in group}
                         model = self._streams[next(iter(group))].learner.source
                         shared.enter_context(model.quick.together(list(images.values())))
+                share = (time.perf_counter() - started) / len(group)
                 for name, arrays in group.items():
-                    results[name] = _until_failure(self._steps(name, cues[name], arrays, images.get(name)))
+                    steps = self._steps(name, cues[name], arrays, images.get(name), share)
+                    results[name] = _until_failure(steps)
         return results
 
     def learn(self, streams: Sequence[str]) -> dict[str, list[Any]]:
@@ -68,12 +72,19 @@ class AdapterHost:
         self._streams.pop(stream, None)
 
     def _steps(
-        self, stream: str, cues: Sequence[Cue], pixels: Sequence[Image], images: torch.Tensor | None
+        self,
+        stream: str,
+        cues: Sequence[Cue],
+        pixels: Sequence[Image],
+        images: torch.Tensor | None,
+        share: float,
     ) -> Iterator[Any]:
+        """`share` is the stream's part of the seconds that a shared pass took."""
         for index, (array, cue) in enumerate(zip(pixels, cues, strict=True)):
             if index:
                 yield self._streams[stream].learn()
-            yield self._streams[stream].infer(array, cue, images)
+            answers = self._streams[stream].infer(array, cue, images)
+            yield replace(answers, seconds=answers.seconds + share)
 
 
 def _groups(pixels: Mapping[str, Sequence[Image]]) -> Iterator[dict[str, Sequence[Image]]]:

@@ -94,6 +94,17 @@ def test_streams_share_a_pass_and_get_the_answers_and_features_of_their_own(meth
             np.testing.assert_allclose(together[name][0].columns[column], alone.columns[column], atol=1e-5)
 
 
+def test_the_time_of_a_shared_pass_is_divided_among_its_streams(monkeypatch):
+    source, host, clock = se.adapt(tiny_net(), "frozen", size=8, **PLAIN).source, AdapterHost("cpu"), [0.0]
+    for name in "ab":
+        host.open(name, "key", source, Plan(Method.for_model(source, "frozen", {}, guard=False)), None, None)
+    source.quick.net.register_forward_pre_hook(lambda *_: clock.append(clock[-1] + 6))
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[-1])
+    cues = [Cue([0, 1], None, False, False, True)]
+    results = host.infer({"a": cues, "b": cues}, [pictures(2)], [pictures(2)])
+    assert [results[name][0].seconds for name in "ab"] == [3, 3]
+
+
 def test_one_streams_failure_in_a_shared_pass_is_its_own():
     class Failing(Frozen):
         def answer(self, images):
