@@ -59,7 +59,8 @@ def _hear(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
     _heard.append((layer, inputs[0]))
 
 
-def _forward(net: nn.Module, x: Tensor) -> Any:
+def forward(net: nn.Module, x: Tensor) -> Any:
+    """An eager pass. A Hugging Face model wraps its logits."""
     output = net(x)
     return getattr(output, "logits", output)
 
@@ -68,7 +69,7 @@ def _forward(net: nn.Module, x: Tensor) -> Any:
 def _compiled(graphs: bool) -> Callable[[nn.Module, Tensor], Any]:
     # A pass that is compiled in pieces is slower than an eager one.
     whole = torch.compile(
-        _forward, fullgraph=True, options={"triton.cudagraphs": graphs, "size_asserts": False}
+        forward, fullgraph=True, options={"triton.cudagraphs": graphs, "size_asserts": False}
     )
     settings = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS, skip_nnmodule_hook_guards=False)
     return settings(whole)  # type: ignore[no-any-return]
@@ -76,12 +77,12 @@ def _compiled(graphs: bool) -> Callable[[nn.Module, Tensor], Any]:
 
 def _compiled_or_eager(net: nn.Module, x: Tensor) -> Any:
     if type(net) in _refused:
-        return _forward(net, x)
+        return forward(net, x)
     try:
         return _compiled(x.is_cuda)(net, x)
     except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
         reason = str(error).strip().partition("\n")[0]
-    output = _forward(net, x)  # if this fails too, the compiler was not at fault
+    output = forward(net, x)  # if this fails too, the compiler was not at fault
     _refused.add(type(net))
     logging.getLogger("stream_engine").warning("%s runs without compiling: %s", type(net).__name__, reason)
     return output

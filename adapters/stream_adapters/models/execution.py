@@ -58,8 +58,7 @@ class Execution:
             for name, listen in listeners:
                 layer = net.get_submodule(name)
                 hooks.enter_context(layer.register_forward_pre_hook(partial(_tell, listen), prepend=True))
-            output = net(x)
-        return getattr(output, "logits", output)
+            return compiled.forward(net, x)
 
 
 def _tell(listen: Listener, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:

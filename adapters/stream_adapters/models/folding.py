@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from stream_adapters.models.compiled import forward
 from stream_adapters.parts.norms import batch_norms
 
 
@@ -32,8 +33,8 @@ def find_pairs(net: nn.Module, x: Tensor) -> dict[str, str]:
                 stack.enter_context(layer.register_forward_hook(made))
         for _, layer in batch_norms(net):
             stack.enter_context(layer.register_forward_pre_hook(read))
-        output = net(x.clone().requires_grad_().clone())
-    uses = _uses(getattr(output, "logits", output).grad_fn)
+        logits = forward(net, x.clone().requires_grad_().clone())
+    uses = _uses(logits.grad_fn)
     return {
         names[norm]: names[makers[node]]
         for norm, node in readers.items()
