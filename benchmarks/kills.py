@@ -38,11 +38,11 @@ def strike(fault: str, engine: psutil.Process, rng: random.Random) -> bool:
     """Whether there was something to strike."""
     with suppress(psutil.NoSuchProcess):
         targets = {
-            "source actor": actors("SourceHost", engine),
+            "source actor": actors("SourceActor", engine),
             "adapter actor": actors("AdapterActor", engine),
             "engine": [engine],
             "Ray node": [child for child in engine.children() if child.name() == "raylet"],
-            "frozen actor": actors("(SourceHost|AdapterActor)", engine),
+            "frozen actor": actors("(SourceActor|AdapterActor)", engine),
         }[fault]
         if targets:
             rng.choice(targets).send_signal(signal.SIGSTOP if fault == "frozen actor" else signal.SIGKILL)

@@ -87,7 +87,7 @@ def total(samples: dict, name: str, *labels: str) -> float:
 
 def time_recovery(engine: psutil.Process, port: int) -> None:
     """Seconds from an actor's death until every stream has answered a new frame."""
-    for kind in ("SourceHost", "AdapterActor") * 3:
+    for kind in ("SourceActor", "AdapterActor") * 3:
         time.sleep(10)
         actors(kind, engine)[0].kill()
         killed = time.time()

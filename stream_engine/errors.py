@@ -1,5 +1,7 @@
 """The engine's own errors."""
 
+import traceback
+
 
 class UsageError(ValueError):
     """The settings or the input are wrong. The message names the remedy."""
@@ -10,12 +12,15 @@ class RunError(RuntimeError):
 
 
 class Relayed(Exception):
-    """Another process's error as its `one_line` and its traceback, which unlike the error always pickle."""
+    """Another process's error as text, which always pickles: its type, its message and its traceback."""
+
+    @classmethod
+    def of(cls, error: Exception) -> "Relayed":
+        return cls(type(error).__name__, str(error), "".join(traceback.format_exception(error)))
 
 
 def one_line(error: BaseException, *, typed: bool = True) -> str:
     """An error's type and first line, without the wrapping that Ray adds."""
-    if isinstance(error, Relayed):
-        return str(error.args[0])
     cause = getattr(error, "cause", None) or error
-    return f"{type(cause).__name__}: " * typed + str(cause).partition("\n")[0]
+    kind, message = cause.args[:2] if isinstance(cause, Relayed) else (type(cause).__name__, str(cause))
+    return f"{kind}: " * typed + str(message).partition("\n")[0]

@@ -1,7 +1,6 @@
 """Many streams on shared frozen models, which is what an adapter actor is."""
 
 import time
-import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ import torch
 
 from stream_adapters.device import pick_device
 from stream_adapters.models.classifier import Classifier
-from stream_engine.errors import Relayed, one_line
+from stream_engine.errors import Relayed
 from stream_engine.runtime.adaptation import Adaptation
 from stream_engine.runtime.messages import Condition, Cue, Plan
 from stream_sources.images import Image
@@ -105,5 +104,5 @@ def _until_failure(steps: Iterator[Any]) -> list[Any]:
     except torch.AcceleratorError:
         raise
     except Exception as error:  # whatever a learner raised
-        results.append(Relayed(one_line(error), traceback.format_exc()))
+        results.append(Relayed.of(error))
     return results

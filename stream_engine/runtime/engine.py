@@ -78,8 +78,8 @@ class Engine:
                 from stream_engine.runtime.ray_session import ray_session
                 from stream_engine.runtime.ray_workers import RayWorkers
 
-                stack.enter_context(ray_session(settings.ray))
-                self.workers = stack.enter_context(closing(RayWorkers(self.job)))
+                folder = stack.enter_context(ray_session(settings.ray))
+                self.workers = stack.enter_context(closing(RayWorkers(self.job, folder)))
             else:
                 self.workers = stack.enter_context(closing(LocalWorkers(settings.device)))
             for name, stream in self.job.streams.items():

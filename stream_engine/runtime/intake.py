@@ -17,7 +17,6 @@ class Intake:
     ) -> None:
         self._name, self._stream, self._workers, self._wake = name, stream, workers, wake
         self._call: Future[Any] | None = None
-        self._pixels: Pixels = None
         self.asked_at, self.frames = 0.0, 0
         self.flowing = False
         """Whether it is live and its last batch had frames. It then asks only when given its turn."""
@@ -38,13 +37,14 @@ class Intake:
         if self._call is None or not self._call.done() or self._workers.is_lost(self._call):
             return None
         call, self._call = self._call, None
-        if not self._heeded or (batches := call.result()) is None:
+        if not self._heeded or (taken := call.result()) is None:
             return None
+        batches, pixels = taken
         batch = batches[-1]
         self.position, self.ended = batch.position, batch.last
         self.flowing = self._stream.source.live and bool(batch.rows) and not batch.last
         self.frames = len(batch.rows)
-        return batches, self._pixels
+        return batches, pixels
 
     def ask(self, stop: bool, most: int = 1) -> None:
         """With `stop`, a source that could not give them again hands over the frames that it has ready."""
@@ -54,7 +54,7 @@ class Intake:
             self.ended = True
             return
         if self._opened:
-            self._call, self._pixels = self._workers.take(self._name, stop, most)
+            self._call = self._workers.take(self._name, stop, most)
         else:
             feed = replace(self._stream.feed, start=self.position)
             self._call = self._workers.open_source(self._name, self._stream, feed)

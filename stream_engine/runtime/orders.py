@@ -8,11 +8,12 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any
 
-from stream_engine.errors import RunError
 from stream_engine.runtime.calls import Flight
+from stream_engine.runtime.futures import derived
 from stream_engine.runtime.messages import Cue
 from stream_engine.runtime.workers import Pixels, Workers
 
@@ -52,7 +53,7 @@ def place(orders: Sequence[Order], workers: Workers) -> list[list[Future[Any]]]:
     The last update is a call of its own, so that the answers leave before it runs.
     """
     cues, first = {order.stream: order.cues for order in orders}, orders[0].stream
-    answered = workers.do(first, "infer", cues, *(order.pixels[0] for order in orders))
+    answered = workers.do(first, "infer", cues, *(order.pixels for order in orders))
     learned = workers.do(first, "learn", list(cues))
     return [
         [*_items(answered, order.stream, 2 * len(order.cues) - 1), *_items(learned, order.stream, 1)]
@@ -62,17 +63,8 @@ def place(orders: Sequence[Order], workers: Workers) -> list[list[Future[Any]]]:
 
 def _items(whole: Future[dict[str, list[Any]]], stream: str, count: int) -> list[Future[Any]]:
     """A stream's results end early at a failure, which is then also that of all the rest."""
-    items = [Future[Any]() for _ in range(count)]
 
-    def hand_out(_: object) -> None:
-        error = RunError("The engine has stopped.") if whole.cancelled() else whole.exception()
-        results = [] if error else whole.result()[stream]
-        for index, item in enumerate(items):
-            result = error or results[min(index, len(results) - 1)]
-            if isinstance(result, BaseException):
-                item.set_exception(result)
-            else:
-                item.set_result(result)
+    def item(index: int, results: dict[str, list[Any]]) -> Any:
+        return results[stream][min(index, len(results[stream]) - 1)]
 
-    whole.add_done_callback(hand_out)
-    return items
+    return [derived(whole, partial(item, index)) for index in range(count)]

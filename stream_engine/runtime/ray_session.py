@@ -4,18 +4,14 @@ Ray's defaults listen on every interface, probe a public address to learn the ma
 clouds' metadata services even with usage reports off. The private Ray does none of that.
 """
 
-import fcntl
 import logging
 import os
 import secrets
-import shutil
 import signal
 import socket
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any
 from unittest.mock import DEFAULT, patch
 
@@ -26,29 +22,29 @@ from ray._private.authentication_test_utils import reset_auth_token_state
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from stream_engine.errors import UsageError
+from stream_engine.runtime.scratch import scratch_folder
 
 LOOPBACK = ("127.0.0.1", "localhost")
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
-_IN_USE = "stream-engine.lock"
 _OBJECT_STORE_BYTES = 2 << 30
 _EXIT_SECONDS, _CONNECT_SECONDS = 3, 5
 
 
 @contextmanager
-def ray_session(address: str | bool) -> Iterator[None]:
+def ray_session(address: str | bool) -> Iterator[str | None]:
     """Ray for the length of the block: the cluster at `address`, or for True a private one.
 
-    One that the program has started itself is used and left running.
+    One that the program has started itself is used and left running. A private one gives its folder.
     """
     if ray.is_initialized():
-        yield
+        yield None
         return
     with ExitStack() as stack:
         # Under `uv run`, Ray would otherwise package the working directory and reinstall everything.
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         with _own_sigterm_handler():
-            stack.enter_context(_joined(address) if isinstance(address, str) else _private())
-        yield
+            folder = stack.enter_context(_joined(address) if isinstance(address, str) else _private())
+        yield folder
 
 
 @contextmanager
@@ -101,10 +97,10 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _private() -> Iterator[None]:
+def _private() -> Iterator[str]:
     # One node needs no autoscaler, and no logs are forwarded. Each would be a Python process to start.
     unneeded = patch.multiple(node.Node, start_monitor=DEFAULT, start_log_monitor=DEFAULT)
-    with private_settings(), unneeded, _scratch_folder() as folder:
+    with private_settings(), unneeded, scratch_folder() as folder:
         others = set(psutil.Process().children())
         started: set[psutil.Process] = set()
         try:
@@ -113,31 +109,13 @@ def _private() -> Iterator[None]:
                 include_dashboard=False,
                 resources={"TPU": 0},  # detecting TPUs asks a metadata service
                 object_store_memory=min(_OBJECT_STORE_BYTES, psutil.virtual_memory().available // 4),
-                _temp_dir=folder,
+                _temp_dir=f"{folder}/r",  # Ray opens its folder to all users
                 **_QUIET,
             )
             started = set(psutil.Process().children()) - others
-            yield
+            yield folder
         finally:
             _shut_down(started)
-
-
-@contextmanager
-def _scratch_folder() -> Iterator[str]:
-    """For Ray's logs and sockets. One that a killed engine left is known by its lock being free."""
-    # Socket paths below the folder may not pass 107 bytes, which a deep TMPDIR would break.
-    base = os.environ.get("RAY_TMPDIR") or min(tempfile.gettempdir(), "/tmp", key=lambda path: len(path) > 20)
-    for lock in Path(base).glob(f"ray-*/{_IN_USE}"):
-        with suppress(OSError), lock.open() as file:  # in use, or another user's
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(lock.parent)
-    with (
-        tempfile.TemporaryDirectory(None, "ray-", base, ignore_cleanup_errors=True) as folder,
-        (new := Path(folder, "new")).open("w") as file,
-    ):
-        fcntl.flock(file, fcntl.LOCK_EX)
-        new.rename(new.with_name(_IN_USE))  # only now, so that it is never seen unlocked
-        yield folder
 
 
 def _shut_down(started: set[psutil.Process]) -> None:

@@ -1,5 +1,6 @@
-"""Source actors and adapter actors. Pixels go from one to the other through Ray's object store."""
+"""Source actors and adapter actors. Large batches go from one to the other through Ray's object store."""
 
+import math
 import os
 from collections import Counter
 from concurrent.futures import Future
@@ -11,20 +12,23 @@ import torch
 from stream_adapters.models.classifier import Classifier
 from stream_engine.runtime.actors import node_resources, on_this_node, threads_for, wait_until_ready
 from stream_engine.runtime.adapter import AdapterHost
+from stream_engine.runtime.futures import derived
 from stream_engine.runtime.garbage import collect_rarely
 from stream_engine.runtime.job import Job, Stream
+from stream_engine.runtime.line import Reachable
 from stream_engine.runtime.messages import Condition, Plan
 from stream_engine.runtime.placement import place
 from stream_engine.runtime.seat import Seat, is_death
 from stream_engine.runtime.shipping import Parcel
+from stream_engine.runtime.source_actor import SourceActor
 from stream_engine.runtime.workers import Loss, Pixels, Workers
 from stream_sources.feed import Batch, FeedOptions
-from stream_sources.host import SourceHost
 
 STREAMS_PER_SOURCE_ACTOR = 32
+SMALL_BYTES = 2**18  # In a private Ray, such a batch is quicker outside the object store, as is a camera's.
 
 
-class AdapterActor:
+class AdapterActor(Reachable):
     def __init__(self, device: str, threads: int) -> None:
         torch.set_num_threads(threads)
         collect_rarely()
@@ -54,8 +58,10 @@ class RayWorkers(Workers):
     Standard input and Python iterables exist in this process only, so its threads read them.
     """
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, folder: str | None) -> None:
+        """`folder` is that of a private Ray."""
         super().__init__()
+        self._folder, self._by_value = folder, set[str]()
         self._settings = settings = job.settings
         self._sources_of: dict[str, Seat] = {}
         self._homes: dict[str, Seat] = {}
@@ -67,7 +73,7 @@ class RayWorkers(Workers):
                 node_resources(), len(job.streams), settings.device, settings.adapters, settings.gpu_share
             )
             for _ in range(self._placement.count):
-                self._adapter_seats.append(Seat(self._start_adapter, lambda: job.deadline))
+                self._adapter_seats.append(Seat(self._start_adapter, lambda: job.deadline, folder))
             for name, stream in job.streams.items():
                 if stream.source.portable:
                     self._source_seat(name, stream)
@@ -86,13 +92,18 @@ class RayWorkers(Workers):
         if not stream.source.portable:
             return super().open_source(name, stream, feed)
         seat = self._source_seat(name, stream)
-        return seat.watch(seat.actor.add.remote(name, stream.source, feed), None)
+        small = stream.source.live or 3 * math.prod(feed.fit.size) * feed.batch_size <= SMALL_BYTES
+        if self._folder and small:
+            self._by_value.add(name)
+        return seat.watch(seat.actor.add.remote(name, stream.source, feed).future(), None)
 
-    def take(self, name: str, stop: bool, most: int) -> tuple[Future[list[Batch]], Pixels]:
+    def take(self, name: str, stop: bool, most: int) -> Future[tuple[list[Batch], Pixels]]:
         if (seat := self._sources_of.get(name)) is None:
             return super().take(name, stop, most)
+        if name in self._by_value:
+            return seat.call(name, "take_several", name, stop, most)
         batches, pixels = seat.actor.take_several.options(num_returns=2).remote(name, stop, most)
-        return seat.watch(batches, name), [pixels]
+        return derived(seat.watch(batches.future(), name), lambda taken: (taken, pixels))
 
     def open_adapter(
         self, name: str, stream: Stream, data: bytes | None, version: int | None
@@ -104,24 +115,23 @@ class RayWorkers(Workers):
         if running and seat not in running:
             seat = _emptiest(running, self._adapters_of)
         if (before := self._adapters_of.get(name, seat)) is not seat:
-            before.actor.close.remote(name)
+            before.call(None, "close", name)
         self._adapters_of[name] = seat
         model: Any = None
         if stream.model_key not in seat.models:
             model = self._packed.pop(stream.model_key, None) or Parcel(stream.model)
         seat.models.add(stream.model_key)
-        return seat.watch(
-            seat.actor.open.remote(name, stream.model_key, model, Parcel(stream.plan), data, version), name
-        )
+        return seat.call(name, "open", name, stream.model_key, model, Parcel(stream.plan), data, version)
 
     def do(self, name: str, method: str, *arguments: Any) -> Future[Any]:
-        return (seat := self._adapters_of[name]).watch(seat.actor.do.remote(method, *arguments), name)
+        return self._adapters_of[name].call(name, "do", method, *arguments)
 
     def release(self, name: str) -> None:
         self._homes.pop(name, None)
         self._identities.pop(name, None)
+        self._by_value.discard(name)
         if seat := self._adapters_of.pop(name, None):
-            seat.actor.close.remote(name)
+            seat.call(None, "close", name)
         if seat := self._sources_of.pop(name, None):
             seat.actor.remove.remote(name)
         else:
@@ -155,7 +165,7 @@ class RayWorkers(Workers):
 
     def close(self) -> None:
         for seat in (*self._source_seats, *self._adapter_seats):
-            ray.kill(seat.actor)
+            seat.close()
         super().close()
 
     def _start_adapter(self) -> Any:
@@ -181,10 +191,11 @@ class RayWorkers(Workers):
         return self._sources_of[name]
 
     def _new_source_seat(self) -> Seat:
-        kind = on_this_node(SourceHost).options(
-            max_concurrency=2 * STREAMS_PER_SOURCE_ACTOR, enable_task_events=False
+        threads = 2 * STREAMS_PER_SOURCE_ACTOR
+        kind = on_this_node(SourceActor).options(max_concurrency=threads, enable_task_events=False)
+        self._source_seats.append(
+            Seat(lambda: kind.remote({}), lambda: self._settings.deadline, self._folder, threads)
         )
-        self._source_seats.append(Seat(lambda: kind.remote({}), lambda: self._settings.deadline))
         return self._source_seats[-1]
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import ray
 
 from stream_engine.runtime.actors import READY_SECONDS
+from stream_engine.runtime.line import Line
 
 _SLOW_MARGIN = 5  # An actor gets this many times its slowest answer so far, if that exceeds the deadline.
 _RETRY_SECONDS, _FORGIVEN_SECONDS = 2.0, 3600.0
@@ -20,10 +22,17 @@ def is_death(error: BaseException | None) -> bool:
 
 
 class Seat:
-    """`start` makes an actor. Calls made before it is up wait for it."""
+    """`start` makes an actor, which runs `threads` calls at once. Those made before it is up wait for it.
 
-    def __init__(self, start: Callable[[], Any], deadline: Callable[[], float]) -> None:
+    Given the folder of a private Ray, it calls the actor over a `Line`.
+    """
+
+    def __init__(
+        self, start: Callable[[], Any], deadline: Callable[[], float], folder: str | None, threads: int = 1
+    ) -> None:
         self._start, self._deadline, self._lock = start, deadline, threading.Lock()
+        self._folder, self._threads = folder, threads
+        self._line: Line | None = None
         self._slowest, self._hangs = 0.0, 0
         self._begin()
 
@@ -31,9 +40,13 @@ class Seat:
     def started(self) -> bool:
         return self.ready.done() and not self.ready.exception()
 
-    def watch(self, reference: Any, stream: str | None) -> Future[Any]:
-        """The future of a call that was made on `actor` for a stream."""
-        future: Future[Any] = reference.future()
+    def call(self, stream: str | None, method: str, *arguments: Any) -> Future[Any]:
+        if self._line:
+            return self.watch(self._line.call(method, *arguments), stream)
+        return self.watch(getattr(self.actor, method).remote(*arguments).future(), stream)
+
+    def watch(self, future: Future[Any], stream: str | None) -> Future[Any]:
+        """Take note of a call that was made on `actor` for a stream."""
         with self._lock:
             if not self._calls:
                 self._heard_at = time.monotonic()
@@ -58,16 +71,23 @@ class Seat:
         with self._lock:
             culprit = next(iter(self._calls.values()), None)
             self._hangs = self._hangs + 1 if self.started and not self._died else 0
-        ray.kill(self.actor)
+        self.close()
         self._begin()
         return culprit
+
+    def close(self) -> None:
+        ray.kill(self.actor)
+        if self._line:
+            self._line.close()
 
     def _begin(self) -> None:
         with self._lock:
             self._calls: dict[Future[Any], str | None] = {}
             self._died, self._begun_at = False, time.monotonic()
         self.actor, self.models = self._start(), set[str]()
-        self.ready = self.watch(self.actor.__ray_ready__.remote(), None)
+        if self._folder:
+            self._line = Line(self.actor, f"{self._folder}/{uuid.uuid4().hex}", self._threads)
+        self.ready = self.call(None, "__ray_ready__")
 
     def _ended(self, future: Future[Any]) -> None:
         with self._lock:

@@ -11,7 +11,7 @@ from stream_sources.feed import Batch, FeedOptions
 from stream_sources.host import SourceHost
 
 Pixels = Any
-"""A handle to the pixels of a `take`. The supervisor passes it to `infer` without looking inside."""
+"""The pixels of a `take`, or a reference to them. The supervisor passes it on without looking inside."""
 
 _MOST_THREADS = 4096  # made as they are needed: one for each stream that is waiting for frames
 
@@ -39,16 +39,8 @@ class Workers:
     def open_source(self, name: str, stream: Stream, feed: FeedOptions) -> Future[None]:
         return self._readers.submit(self._sources.add, name, stream.source, feed)
 
-    def take(self, name: str, stop: bool, most: int) -> tuple[Future[list[Batch]], Pixels]:
-        """The pixels come as a list that holds the arrays once the batches are done."""
-        pixels = []
-
-        def take() -> list[Batch]:
-            batches, arrays = self._sources.take_several(name, stop, most)
-            pixels.append(arrays)
-            return batches
-
-        return self._readers.submit(take), pixels
+    def take(self, name: str, stop: bool, most: int) -> Future[tuple[list[Batch], Pixels]]:
+        return self._readers.submit(self._sources.take_several, name, stop, most)
 
     def open_adapter(
         self, name: str, stream: Stream, data: bytes | None, version: int | None

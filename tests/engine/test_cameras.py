@@ -42,7 +42,7 @@ def test_cameras_outlast_their_actors_report_the_gaps_and_keep_their_password(pr
         process(*run, env=environment, stderr=log) as engine,
     ):
         wait_for(lambda: scrape(port)[1].get(("frames_total", "gate/right"), 0) >= 10)
-        for kind in ("SourceHost", "AdapterActor"):
+        for kind in ("SourceActor", "AdapterActor"):
             gaps = scrape(port)[1]["events_total", "gap", "gate/right"]
             actors(kind, psutil.Process(engine.pid))[0].kill()
             wait_for(lambda gaps=gaps: scrape(port)[1]["events_total", "gap", "gate/right"] > gaps)

@@ -34,7 +34,7 @@ def test_ray_gives_the_same_rows_as_one_process_and_cleans_up(project):
     family = set(psutil.Process().children(recursive=True)) - set(children)
     actors = {p.cmdline()[0].partition(".")[0]: p for p in alive(family) if p.cmdline()}
     assert "ray::AdapterActor" in actors
-    assert not any("libtorch" in region.path for region in actors["ray::SourceHost"].memory_maps())
+    assert not any("libtorch" in region.path for region in actors["ray::SourceActor"].memory_maps())
     rows = rows_of([first, *batches])
     assert len(rows) == 320 and rows == rows_of(se.run(*sources(), ray=False, **options))
     assert not alive(family) and signal.getsignal(signal.SIGTERM) == handler

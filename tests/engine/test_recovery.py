@@ -46,9 +46,9 @@ def test_actors_are_killed_and_frozen(project, caplog):
         return "parts.parquet", "line.avi", {"pipe": iter(pictures(200, (16, 16)))}
 
     faults = {
-        10: ("SourceHost", signal.SIGKILL),
+        10: ("SourceActor", signal.SIGKILL),
         25: ("AdapterActor", signal.SIGKILL),
-        45: ("SourceHost", signal.SIGSTOP),
+        45: ("SourceActor", signal.SIGSTOP),
         55: ("AdapterActor", signal.SIGSTOP),
     }
     batches, struck = [], []
