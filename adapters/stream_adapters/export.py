@@ -1,6 +1,5 @@
 """Adapted weights that load without this package."""
 
-import copy
 import os
 from pathlib import Path
 from typing import Any
@@ -62,9 +61,7 @@ def export(learner: Learner[Any], path: str | os.PathLike[str]) -> None:
             save_file(tensors, path, metadata)
         else:
             assert card.size is not None
-            net = copy.deepcopy(learner.model.net).cpu().requires_grad_(False)
-            for parameter in net.parameters():
-                parameter.data = parameter.data.contiguous()
+            net = learner.model.plain_net().cpu()
             batch = {0: torch.export.Dim.AUTO}
             program = torch.export.export(net, (torch.zeros(2, 3, *card.size),), dynamic_shapes=(batch,))
             torch.export.save(program, path, extra_files=metadata)

@@ -1,6 +1,5 @@
 """One run: a new learner on one stream, with its answers, time and memory."""
 
-import copy
 import gc
 import itertools
 import statistics
@@ -61,9 +60,7 @@ class Trials:
             fetch,
         )
         self._model = model.on(self._device)
-        self._plain = copy.deepcopy(self._model.net)
-        for parameter in self._plain.parameters():
-            parameter.data = parameter.data.contiguous()
+        self._plain = self._model.plain_net()
 
     def describe(self) -> str:
         if self._device.type == "cuda":

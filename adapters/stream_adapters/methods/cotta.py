@@ -15,7 +15,7 @@ from torch import Tensor
 
 from stream_adapters.batch_learner import BatchLearner, BatchOptions
 from stream_adapters.learner import Answer
-from stream_adapters.models.classifier import unit_range
+from stream_adapters.models.pixels import unit_range
 from stream_adapters.options import option
 from stream_adapters.parts.anchors import move_toward, restore_randomly
 from stream_adapters.parts.augment import Augmentation, augment, augment_option, generator_from

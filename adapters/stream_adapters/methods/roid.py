@@ -17,7 +17,7 @@ from torch import Tensor
 
 from stream_adapters.affine_learner import AffineLearner, AffineOptions
 from stream_adapters.learner import Answer
-from stream_adapters.models.classifier import unit_range
+from stream_adapters.models.pixels import unit_range
 from stream_adapters.options import option
 from stream_adapters.parts.anchors import move_toward
 from stream_adapters.parts.augment import augment

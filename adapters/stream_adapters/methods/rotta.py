@@ -15,7 +15,8 @@ from torch import Tensor
 
 from stream_adapters.device import sent
 from stream_adapters.learner import Answer, Learner
-from stream_adapters.models.classifier import BATCH_NORM, unit_range
+from stream_adapters.models.classifier import BATCH_NORM
+from stream_adapters.models.pixels import unit_range
 from stream_adapters.options import Options, option
 from stream_adapters.parts.anchors import move_toward
 from stream_adapters.parts.augment import Augmentation, augment, augment_option

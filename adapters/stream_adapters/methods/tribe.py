@@ -16,7 +16,8 @@ from torch import Tensor
 
 from stream_adapters.batch_learner import BatchLearner, BatchOptions
 from stream_adapters.learner import Answer
-from stream_adapters.models.classifier import BATCH_NORM, unit_range
+from stream_adapters.models.classifier import BATCH_NORM
+from stream_adapters.models.pixels import unit_range
 from stream_adapters.options import option
 from stream_adapters.parts.augment import Augmentation, augment, augment_option
 from stream_adapters.parts.losses import confident, margin_option

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
 import torch
@@ -12,15 +12,16 @@ from torch import Tensor, nn
 from stream_adapters.errors import AdapterError
 from stream_adapters.models.card import Card
 from stream_adapters.models.execution import Execution, Listener
-from stream_adapters.models.folding import find_pairs, folded
+from stream_adapters.models.folding import try_folding
+from stream_adapters.models.kernels import use_kernels, use_plain
+from stream_adapters.models.pixels import Normaliser
 from stream_adapters.options import Regime
-from stream_adapters.parts.norms import Norm, Observation, batch_norms, swap_norms
+from stream_adapters.parts.norms import Norm, Observation, swap_norms
 
 BATCH_NORM = (nn.BatchNorm2d,)
 AFFINE_LAYERS = (*BATCH_NORM, nn.BatchNorm1d, nn.GroupNorm, nn.LayerNorm)
 SMALL_SIDE = 64
 EAGER = Execution()
-FOLDING_ERROR = 1e-4  # of the logits' norm
 _HEAD_LAYERS = (nn.Linear, nn.Conv2d)
 
 
@@ -30,11 +31,6 @@ def head_of(net: nn.Module) -> str:
     if not layers:
         raise AdapterError("The model has no linear or convolutional layer to make logits with.")
     return str(layers[-1])
-
-
-def unit_range(images: Tensor) -> Tensor:
-    """uint8 pixels as floats in [0, 1]. Floats are taken to be in that range already."""
-    return images / 255 if images.dtype == torch.uint8 else images
 
 
 class Classifier:
@@ -54,13 +50,15 @@ class Classifier:
         self._listeners: list[tuple[str, Listener]] = []
         self.net = copy.deepcopy(net).eval().requires_grad_(False).to(device, torch.float32)
         self.net.zero_grad()
+        use_plain(self.net)
         self._use_layout(torch.channels_last)
-        mean, std = (torch.tensor(values, device=device).view(1, 3, 1, 1) for values in (card.mean, card.std))
-        self._scale, self._shift = 1 / std, -mean / std
+        self._normaliser = Normaliser(card.mean, card.std, device)
         self._state: dict[str, Tensor] = {}
         self.norms: list[Norm] = []
         self.head, self.num_classes = self._probe()
         self.execution = execution
+        if device.type == "cpu":
+            use_kernels(self.net)
         layer = self.net.get_submodule(self.head)
         self.feature_size: int = layer.in_features if isinstance(layer, nn.Linear) else layer.in_channels  # type: ignore[assignment]
         self.class_names = list(card.class_names or map(str, range(self.num_classes)))
@@ -200,6 +198,14 @@ class Classifier:
             parameter.requires_grad_(trains)
         return twin
 
+    def plain_net(self) -> nn.Module:
+        """A copy of the network with torch's usual kernels and layout."""
+        net = copy.deepcopy(self.net).requires_grad_(False)
+        use_plain(net)
+        for parameter in net.parameters():
+            parameter.data = parameter.data.contiguous()
+        return net
+
     def with_norms(self) -> "Classifier":
         """This copy, for a method that is nothing without swapped layers."""
         if not self.norms:
@@ -228,21 +234,15 @@ class Classifier:
 
     @cached_property
     def _folding(self) -> tuple["Classifier | None", frozenset[str]]:
-        """The folded copy, and the BatchNorm layers that alone read their input. A trial confirms both."""
-        if self.card.size is None or self.device.type != "cpu" or not (norms := batch_norms(self.net)):
+        """The folded copy, and the BatchNorm layers that alone read their input."""
+        if self.card.size is None or self.device.type != "cpu":
             return None, frozenset()
         noise = torch.rand(1, 3, *self.card.size, generator=torch.Generator().manual_seed(0))
-        # A network that objects to any of this stays as it is.
-        with torch.inference_mode(False), torch.no_grad(), suppress(Exception):
-            x = self._normalised(noise)
-            pairs, twin = find_pairs(self.net, x), copy.copy(self)
-            twin.net = folded(self.net, {norm: pairs[norm] for norm in pairs if norm != norms[0][0]})
-            twin._folding = None, frozenset()
-            swap_norms(twin.net, Norm, pairs)
-            expected, found = (EAGER.run(net, x, (), None) for net in (self.net, twin.net))
-            if (found - expected).norm() <= FOLDING_ERROR * expected.norm():
-                return twin, frozenset(pairs)
-        return None, frozenset()
+        if (found := try_folding(self.net, self._normaliser(noise, self._layout))) is None:
+            return None, frozenset()
+        twin = copy.copy(self)
+        twin.net, twin._folding = found.net, (None, frozenset())
+        return twin, found.sole_readers
 
     def _counted(self, logits: Tensor) -> Tensor:
         if logits.shape[1] != self.num_classes:
@@ -252,9 +252,6 @@ class Classifier:
             )
         return logits
 
-    def _normalised(self, images: Tensor) -> Tensor:
-        return torch.addcmul(self._shift, unit_range(images), self._scale).to(memory_format=self._layout)
-
     def _use_layout(self, layout: torch.memory_format) -> None:
         self._layout = layout
         for parameter in self.net.parameters():
@@ -263,7 +260,8 @@ class Classifier:
 
     def _logits(self, images: Tensor, observation: Observation | None = None) -> Tensor:
         try:
-            logits = self.execution.run(self.net, self._normalised(images), self._listeners, observation)
+            x = self._normaliser(images, self._layout)
+            logits = self.execution.run(self.net, x, self._listeners, observation)
         except RuntimeError as error:
             # Networks that flatten with .view() only work on contiguous activations.
             if self._layout == torch.contiguous_format or "view size is not compatible" not in str(error):

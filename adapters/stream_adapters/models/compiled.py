@@ -21,7 +21,7 @@ _HOOK_KEY = -1  # The compiler tells hooks apart by their keys, and torch gives 
 _heard: list[tuple[nn.Module, Tensor]] = []
 _lock = threading.Lock()
 _holds_activations = threading.Event()
-_refused: set[type[nn.Module]] = set()
+_refused: set[tuple[type[nn.Module], ...]] = set()  # networks, by their layers' types
 
 
 def release() -> None:
@@ -76,13 +76,13 @@ def _compiled(graphs: bool) -> Callable[[nn.Module, Tensor], Any]:
 
 
 def _compiled_or_eager(net: nn.Module, x: Tensor) -> Any:
-    if type(net) in _refused:
+    if _refused and tuple(map(type, net.modules())) in _refused:
         return forward(net, x)
     try:
         return _compiled(x.is_cuda)(net, x)
     except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
         reason = str(error).strip().partition("\n")[0]
     output = forward(net, x)  # if this fails too, the compiler was not at fault
-    _refused.add(type(net))
+    _refused.add(tuple(map(type, net.modules())))
     logging.getLogger("stream_engine").warning("%s runs without compiling: %s", type(net).__name__, reason)
     return output

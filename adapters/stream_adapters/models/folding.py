@@ -3,17 +3,40 @@
 import copy
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from stream_adapters.models.compiled import forward
-from stream_adapters.parts.norms import batch_norms
+from stream_adapters.models.kernels import use_kernels
+from stream_adapters.parts.norms import Norm, batch_norms, swap_norms
+
+MOST_ERROR = 1e-4  # of the logits' norm
 
 
-def find_pairs(net: nn.Module, x: Tensor) -> dict[str, str]:
+class Folding(NamedTuple):
+    net: nn.Module
+    """It keeps its first BatchNorm layer, whose input some learners read."""
+    sole_readers: frozenset[str]
+
+
+def try_folding(net: nn.Module, x: Tensor) -> Folding | None:
+    """None if there is nothing to fold, if the network objects, or if its answer to `x` would change."""
+    if not (norms := batch_norms(net)):
+        return None
+    with torch.inference_mode(False), torch.no_grad(), suppress(Exception):
+        pairs = _find_pairs(net, x)
+        twin = _folded(net, {norm: pairs[norm] for norm in pairs if norm != norms[0][0]})
+        swap_norms(twin, Norm, pairs)
+        expected = forward(net, x.clone())
+        if (forward(twin, x.clone()) - expected).norm() <= MOST_ERROR * expected.norm():
+            return Folding(twin, frozenset(pairs))
+    return None
+
+
+def _find_pairs(net: nn.Module, x: Tensor) -> dict[str, str]:
     """For each such layer's name, the convolution's. One pass's autograd graph shows who reads what."""
     names = {layer: name for name, layer in net.named_modules()}
     calls, makers, readers = Counter[nn.Module](), dict[Any, nn.Module](), dict[nn.Module, Any]()
@@ -42,7 +65,7 @@ def find_pairs(net: nn.Module, x: Tensor) -> dict[str, str]:
     }
 
 
-def folded(net: nn.Module, pairs: Mapping[str, str]) -> nn.Module:
+def _folded(net: nn.Module, pairs: Mapping[str, str]) -> nn.Module:
     """A copy with the pairs folded. It shares every other tensor."""
     kept = [*net.parameters(), *net.buffers()]
     twin = copy.deepcopy(net, {id(each): each for each in kept})
@@ -52,6 +75,7 @@ def folded(net: nn.Module, pairs: Mapping[str, str]) -> nn.Module:
         conv.weight, conv.bias = nn.utils.fuse_conv_bn_weights(
             conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
         )
+        use_kernels(conv)
         twin.set_submodule(norm_name, nn.Sequential(*norm.children()))  # timm's fused activation
     return twin
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 _SPACE = (2, 3)
+_CACHE_LINE = 16  # float32 values
 
 
 class Influence(NamedTuple):
@@ -171,8 +172,9 @@ class _Shared(torch.autograd.Function):
 
 
 def _affine_gradients(grad: Tensor, x: Tensor, mean: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
-    if is_compiling() or not x.is_cpu:
-        return (grad * (x - mean.view(-1, 1, 1))).sum(_SPACE).sum(0) * unit, grad.sum(_SPACE).sum(0)
+    # The kernel below is slow where its threads' sums share a cache line.
+    if is_compiling() or not x.is_cpu or x.shape[1] % _CACHE_LINE:
+        return (x - mean.view(-1, 1, 1)).mul_(grad).sum(_SPACE).sum(0) * unit, grad.sum(_SPACE).sum(0)
     _, by_weight, by_bias = torch.ops.aten.native_batch_norm_backward.default(
         grad, x, unit, None, None, mean, unit, True, 0.0, (False, True, True)
     )

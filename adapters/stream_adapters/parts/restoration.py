@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stream_adapters.device import sent
+from stream_adapters.models.kernels import linear
 from stream_adapters.parts.contest import Recent
 
 # Typical `spectrum` of clean photographs, lowest band first; compare `benchmarks/auto.py spectrum`.
@@ -29,8 +30,8 @@ MEMORY = 24  # Frames over which the stream's spectrum is averaged.
 class _Basis(NamedTuple):
     rows: Tensor  # [H, H] and [W, W]: orthonormal cosine transforms
     columns: Tensor
-    bands: Tensor  # [bands, H * W]: overlapping rings of frequencies that sum to one
-    weights: Tensor  # [H * W, bands]: averages a ring's power, relative to a power law
+    bands: Tensor  # [bands, W * H]: overlapping rings of frequencies that sum to one
+    weights: Tensor  # [W * H, bands]: averages a ring's power, relative to a power law
     white: Tensor  # [bands]: the level of white noise of variance one
 
 
@@ -44,7 +45,7 @@ class Restorer(nn.Module):
     def forward(self, images: Tensor, pace: float = 1) -> tuple[Tensor, Tensor]:
         """Restored images in [0, 1], for uint8 ones, and the spectrum of each before filtering."""
         basis = _basis(images.shape[2], images.shape[3], images.device)
-        waves = basis.rows @ (despeckled(images.contiguous()) / 255) @ basis.columns.T
+        waves = _waves(despeckled(images.contiguous()), basis)
         own = _levels(waves, basis)
         stream = self.levels.including(own, pace * len(own))
         log_gain = _log_gain(stream + F.softshrink(own - stream, CONTENT), basis)
@@ -53,7 +54,7 @@ class Restorer(nn.Module):
         root_area = math.sqrt(waves.shape[2] * waves.shape[3])
         off_centre = MID_GREY * root_area - waves[:, :, 0, 0].mean(1, keepdim=True)
         waves[:, :, 0, 0] += off_centre * (1 - (-log_gain[:, :1].clamp_min(0)).exp())
-        return (basis.rows.T @ waves @ basis.columns).clamp_(0, 1), own
+        return _transformed(waves, basis.rows.T, basis.columns.T).clamp_(0, 1), own
 
     def strangeness(self, levels: Tensor, pace: float) -> Tensor:
         """How far the stream, with these frames, is from NATURAL: the root mean square over the bands."""
@@ -66,21 +67,35 @@ class Restorer(nn.Module):
 
 def despeckled(images: Tensor) -> Tensor:
     """uint8 images with each value that stands far out from its four neighbours replaced by their median."""
-    padded = F.pad(images, (1, 1, 1, 1), mode="replicate").short()
+    padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
     left, right = padded[..., 1:-1, :-2], padded[..., 1:-1, 2:]
     up, down = padded[..., :-2, 1:-1], padded[..., 2:, 1:-1]
     highs = torch.maximum(left, right), torch.maximum(up, down)
     lows = torch.minimum(left, right), torch.minimum(up, down)
     centre = padded[..., 1:-1, 1:-1]
-    excess = (centre - centre.clamp(torch.minimum(*lows), torch.maximum(*highs))).abs_()
-    median = (torch.minimum(*highs) + torch.maximum(*lows)) >> 1
-    return (centre + (median - centre) * (excess > round(255 * SPECK))).byte()
+    # All of it stays in uint8, which wraps around. Comparisons and torch.where would be several times slower.
+    nearest = centre.maximum(torch.minimum(*lows)).minimum(torch.maximum(*highs))
+    excess, limit = centre.maximum(nearest).sub_(centre.minimum(nearest)), round(255 * SPECK)
+    is_speck = excess.clamp_(limit, limit + 1).sub_(limit)
+    middle = torch.minimum(*highs), torch.maximum(*lows)
+    median = (middle[0] ^ middle[1]).bitwise_right_shift_(1).add_(middle[0] & middle[1])
+    return median.sub_(centre).mul_(is_speck).add_(centre)
 
 
 def spectrum(images: Tensor) -> Tensor:
     """The log power [N, bands] of uint8 images, on the scale of NATURAL."""
     basis = _basis(images.shape[2], images.shape[3], images.device)
-    return _levels(basis.rows @ (images / 255) @ basis.columns.T, basis)
+    return _levels(_waves(images, basis), basis)
+
+
+def _waves(images: Tensor, basis: _Basis) -> Tensor:
+    """The cosine transform [N, 3, W, H] of uint8 images."""
+    return _transformed(images.float(), basis.columns / 255, basis.rows)
+
+
+def _transformed(planes: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """Transform each plane's rows, transpose it, and transform its rows again."""
+    return linear(linear(planes, first).mT.contiguous(), second)
 
 
 def _levels(waves: Tensor, basis: _Basis) -> Tensor:
@@ -106,7 +121,7 @@ def _log_gain(levels: Tensor, basis: _Basis) -> Tensor:
 @lru_cache(maxsize=8)
 def _basis(height: int, width: int, device: torch.device) -> _Basis:
     vertical, horizontal = torch.arange(height) / height, torch.arange(width) / width
-    frequency = torch.hypot(vertical[:, None], horizontal).flatten()  # 1 is the Nyquist frequency
+    frequency = torch.hypot(horizontal[:, None], vertical).flatten()  # 1 is the Nyquist frequency
     position = (7.73 * frequency.sqrt() - 1).clamp(0, len(NATURAL) - 1)
     bands = (1 - (position - torch.arange(len(NATURAL))[:, None]).abs()).clamp_min(0)
     bands[:, 0] = 0  # The mean colour belongs to no band.

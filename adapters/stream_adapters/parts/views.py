@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stream_adapters.models.classifier import unit_range
+from stream_adapters.models.pixels import unit_range
 from stream_adapters.parts.augment import LUMA, generator_from
 
 ASPECT = 4 / 3

@@ -22,7 +22,7 @@ from stream_adapters.gallery import embed_all
 from stream_adapters.incremental.trained import IMPRINT, RehearsalOptions, TrainedLearner
 from stream_adapters.labels import Label
 from stream_adapters.learner import Answer
-from stream_adapters.models.classifier import unit_range
+from stream_adapters.models.pixels import unit_range
 from stream_adapters.options import option
 from stream_adapters.parts.augment import generator_from
 from stream_adapters.parts.memory import FrameStore
