@@ -10,7 +10,7 @@ import torch
 from stream_adapters.errors import AdapterError
 
 # Parameter numbers from glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
 
 
 def pick_device(name: str | torch.device) -> torch.device:
@@ -38,7 +38,9 @@ def keep_freed_memory() -> None:
     if libc := _glibc():
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-        libc.mallopt(_M_ARENA_MAX, 1)  # other arenas unmap their heaps whatever the threshold
+        libc.mallopt(_M_ARENA_MAX, 1)
+        # A thread may have its own arena already, which unmaps its 64 MiB heaps unless they count as padding.
+        libc.mallopt(_M_TOP_PAD, 2**27)
 
 
 def release_freed_memory() -> None:

@@ -56,7 +56,10 @@ def private_settings() -> Iterator[None]:
         "RAY_worker_niceness": "0",  # at its default of 15, any other busy program starves the actors
         # By default a learner's idle threads spin for milliseconds, on the cores that decoding needs.
         "GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "5000"),
-        "RAY_max_direct_call_object_size": "160000",  # one frame of 224 pixels is quicker outside the store
+        # Or a source actor's threads would each map, touch and unmap the memory of every batch.
+        "MALLOC_ARENA_MAX": "1",
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
         "RAY_ROTATION_MAX_BYTES": str(8 << 20),
         "RAY_ROTATION_BACKUP_COUNT": "2",
     }

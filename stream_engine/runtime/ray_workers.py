@@ -1,6 +1,5 @@
-"""Source actors and adapter actors. Large batches go from one to the other through Ray's object store."""
+"""Source actors and adapter actors. Pixels go from one to the other through shared memory."""
 
-import math
 import os
 from collections import Counter
 from concurrent.futures import Future
@@ -25,7 +24,6 @@ from stream_engine.runtime.workers import Loss, Pixels, Workers
 from stream_sources.feed import Batch, FeedOptions
 
 STREAMS_PER_SOURCE_ACTOR = 32
-SMALL_BYTES = 2**18  # In a private Ray, such a batch is quicker outside the object store, as is a camera's.
 
 
 class AdapterActor(Reachable):
@@ -61,7 +59,7 @@ class RayWorkers(Workers):
     def __init__(self, job: Job, folder: str | None) -> None:
         """`folder` is that of a private Ray."""
         super().__init__()
-        self._folder, self._by_value = folder, set[str]()
+        self._folder = folder
         self._settings = settings = job.settings
         self._sources_of: dict[str, Seat] = {}
         self._homes: dict[str, Seat] = {}
@@ -78,7 +76,7 @@ class RayWorkers(Workers):
                 if stream.source.portable:
                     self._source_seat(name, stream)
             first = next(iter(job.streams.values()))
-            self._packed = {first.model_key: ray.put(Parcel(first.model))}  # while the actors are starting
+            self._packed = {first.model_key: Parcel(first.model)}  # while the actors are starting
             first_calls = [seat.actor.device_type.remote() for seat in self._adapter_seats]
             kinds = ", ".join(sorted(set(wait_until_ready(first_calls, self._placement))))
         except BaseException:
@@ -92,16 +90,13 @@ class RayWorkers(Workers):
         if not stream.source.portable:
             return super().open_source(name, stream, feed)
         seat = self._source_seat(name, stream)
-        small = stream.source.live or 3 * math.prod(feed.fit.size) * feed.batch_size <= SMALL_BYTES
-        if self._folder and small:
-            self._by_value.add(name)
         return seat.watch(seat.actor.add.remote(name, stream.source, feed).future(), None)
 
     def take(self, name: str, stop: bool, most: int) -> Future[tuple[list[Batch], Pixels]]:
         if (seat := self._sources_of.get(name)) is None:
             return super().take(name, stop, most)
-        if name in self._by_value:
-            return seat.call(name, "take_several", name, stop, most)
+        if self._folder:
+            return seat.call(name, "take_sealed", name, stop, most)
         batches, pixels = seat.actor.take_several.options(num_returns=2).remote(name, stop, most)
         return derived(seat.watch(batches.future(), name), lambda taken: (taken, pixels))
 
@@ -129,7 +124,6 @@ class RayWorkers(Workers):
     def release(self, name: str) -> None:
         self._homes.pop(name, None)
         self._identities.pop(name, None)
-        self._by_value.discard(name)
         if seat := self._adapters_of.pop(name, None):
             seat.call(None, "close", name)
         if seat := self._sources_of.pop(name, None):

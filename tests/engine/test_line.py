@@ -3,17 +3,38 @@
 import os
 import random
 import signal
+import socket
 import stat
 from contextlib import closing
 from pathlib import Path
 
 import ray
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from media import wait_for
 from stream_engine.errors import Relayed, one_line
 from stream_engine.runtime.line import Reachable
 from stream_engine.runtime.ray_session import ray_session
 from stream_engine.runtime.seat import Seat, is_death
+from stream_engine.runtime.wire import Message, Sealed, received
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.lists(st.tuples(st.binary(), st.booleans()), max_size=5), max_size=5), st.integers(0, 20))
+def test_messages_arrive_whole_or_not_at_all_and_leave_no_descriptor_open(contents, cut):
+    before = set(Path("/proc/self/fd").iterdir())
+    near, far = socket.socketpair()
+    with near, far:
+        for parts in contents:
+            Message([Sealed.of(data) if sealed else data for data, sealed in parts]).send(near)
+        near.sendall(((99).to_bytes(8) + bytes(12))[:cut])
+        near.close()
+        assert contents == [
+            [(part.open(), True) if isinstance(part, Sealed) else (part, False) for part in parts]
+            for parts in received(far)
+        ]
+    assert len(set(Path("/proc/self/fd").iterdir())) <= len(before)
 
 
 def test_calls_keep_their_order_and_fail_when_the_actor_is_gone():
@@ -34,10 +55,10 @@ def test_calls_keep_their_order_and_fail_when_the_actor_is_gone():
         ray_session(True) as folder,
         closing(Seat(ray.remote(Notebook).remote, lambda: 60, folder)) as seat,
     ):
-        # They are made before the actor is up, and some arguments take the slower way through Ray.
-        calls = [seat.call("a", "note", ray.put(note) if rng.random() < 0.3 else note) for note in notes]
+        # They are made before the actor is up, and some arguments lie in shared memory.
+        calls = [seat.call("a", "note", Sealed.of(note) if rng.random() < 0.3 else note) for note in notes]
         assert [call.result(60) for call in calls] == list(range(1, 61))
-        assert seat.call("a", "evaluate", "self.notes, self._deposits").result(60) == (notes, {})
+        assert seat.call("a", "evaluate", "self.notes").result(60) == notes
         assert stat.S_IMODE(Path(folder).stat().st_mode) == 0o700
         assert not any(path.is_socket() for path in Path(folder).iterdir())  # nobody else can connect
 
