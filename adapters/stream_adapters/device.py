@@ -11,6 +11,7 @@ from stream_adapters.errors import AdapterError
 
 # Parameter numbers from glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
+_OMP_PAUSE_SOFT = 1
 
 
 def pick_device(name: str | torch.device) -> torch.device:
@@ -47,6 +48,15 @@ def release_freed_memory() -> None:
     """Return what `keep_freed_memory` has kept so far."""
     if libc := _glibc():
         libc.malloc_trim(0)
+
+
+def dismiss_helpers() -> None:
+    """End the OpenMP threads that torch keeps for the calling thread. They come back when it needs them.
+
+    While a process has more of them than cores, libgomp puts each to sleep after every operation.
+    """
+    if pause := getattr(_glibc(), "omp_pause_resource_all", None):
+        pause(_OMP_PAUSE_SOFT)
 
 
 def sent(values: Any, device: torch.device) -> torch.Tensor:

@@ -55,7 +55,7 @@ def private_settings() -> Iterator[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_worker_niceness": "0",  # at its default of 15, any other busy program starves the actors
         # By default a learner's idle threads spin for milliseconds, on the cores that decoding needs.
-        "GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "5000"),
+        "GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "50000"),
         # Or a source actor's threads would each map, touch and unmap the memory of every batch.
         "MALLOC_ARENA_MAX": "1",
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),

@@ -4,6 +4,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from stream_adapters.device import dismiss_helpers
 from stream_engine.runtime.adapter import AdapterHost
 from stream_engine.runtime.job import Stream
 from stream_engine.runtime.messages import Condition
@@ -86,6 +87,7 @@ class Workers:
 class LocalWorkers(Workers):
     def __init__(self, device: str) -> None:
         super().__init__()
+        dismiss_helpers()  # this thread's, from loading the model
         self._host, self._thread = AdapterHost(device), ThreadPoolExecutor(1, "adapt")
         self.description = f"one process on {self._host.device}"
 
