@@ -1,6 +1,6 @@
 """Each learner's time per frame in F: one eager float32 forward pass of the unmodified model.
 
-python benchmarks/cost.py DATA [METHOD...] [--compile]
+python benchmarks/cost.py DATA [METHOD...] [--compile] [--precision bfloat16]
 """
 
 import argparse
@@ -35,6 +35,7 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--precision", default="float32")
     args = parser.parse_args()
 
     small = args.model == "cifar-resnet20"
@@ -50,7 +51,9 @@ def main() -> None:
     # On CIFAR, CoTTA's gate is held open, so that every batch pays for the anchor and all 32 views.
     options = {"cotta": {"gate": 0.9999}} if small else {}
     steps = {
-        name: sa.adapt(model, name, compile=args.compile, **options.get(name, {})).step
+        name: sa.adapt(
+            model, name, compile=args.compile, precision=args.precision, **options.get(name, {})
+        ).step
         for name in args.methods
     }
     forward = torch.no_grad()(model)

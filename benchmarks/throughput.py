@@ -87,7 +87,7 @@ class Bench:
             pq.read_table(self.data / "imagenet-val-20.parquet")["image"].to_pylist()
         ):
             (first := self.photos / f"0-{index}.jpg").write_bytes(cell["bytes"])
-            for copy in range(1, 10):
+            for copy in range(1, 30):
                 first.with_name(f"{copy}-{index}.jpg").hardlink_to(first)
         cells = pq.read_table(self.data / "cifar10-c/clean.parquet")["image"].to_pylist()
         images = [
@@ -95,7 +95,7 @@ class Bench:
         ]
         table = pa.table({"image": pa.FixedShapeTensorArray.from_numpy_ndarray(np.stack(images))})
         with pa.ipc.new_file(self.tensors, table.schema) as file:
-            file.write_table(pa.concat_tables([table] * 5), max_chunksize=256)
+            file.write_table(pa.concat_tables([table] * 20), max_chunksize=256)
 
     def settings(self, model: str) -> dict[str, Any]:
         weights = (
@@ -135,13 +135,22 @@ class Bench:
                 images = noise(learner, batch)
                 steps = (len(learner.step(images).classes.cpu()) for _ in itertools.count())
                 local = self.through_run(model, source, batch_size=batch, ray=False)
-                before = rate(steps, self.args.seconds / 2)  # the machine's speed drifts
-                ray = self.through_run(model, source, batch_size=batch)
-                bare = (before + rate(steps, self.args.seconds / 2)) / 2
-                cells = (
-                    f"{each:,.0f}" for each in (bare, local, ray, self.through_command(model, source, batch))
-                )
-                print(f"| {model} | {source.name} | {batch} | {' | '.join(cells)} | {ray / bare:.0%} |")
+                bare, ray, share = self.in_turn(steps, model, source, batch)
+                found = bare, local, ray, self.through_command(model, source, batch)
+                cells = " | ".join(f"{each:,.0f}" for each in found)
+                print(f"| {model} | {source.name} | {batch} | {cells} | {share:.0%} |")
+
+    def in_turn(self, steps: Iterator[int], model: str, source: Path, batch: int) -> list[float]:
+        """The median rates of `steps` and of a run with Ray, and their ratio. The machine's speed drifts."""
+        rounds, seconds = [], self.args.seconds / 4
+        with self.run(model, source, batch_size=batch) as batches:
+            counts = (rows.num_rows for rows in batches)
+            rate(counts, seconds)
+            for _ in range(self.args.rounds):
+                ray = rate(counts, seconds)
+                time.sleep(max(0.5, 2 * batch / ray))  # the run finishes what it has begun, and waits
+                rounds.append((bare := rate(steps, seconds), ray, ray / bare))
+        return list(map(statistics.median, zip(*rounds, strict=True)))
 
     def latency(self) -> None:
         print("| model | the learner's own ms | one process | Ray | added with Ray |")
@@ -223,6 +232,7 @@ def main() -> None:
     parser.add_argument("--models", type=lambda text: text.split(","), default=list(MODELS))
     parser.add_argument("--batches", type=lambda text: list(map(int, text.split(","))), default=[1, 16, 64])
     parser.add_argument("--seconds", type=float, default=4, help="for each rate")
+    parser.add_argument("--rounds", type=int, default=7, help="of the comparison between Ray and `step`")
     args = parser.parse_intermixed_args()
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as folder:
