@@ -142,13 +142,15 @@ class Bench:
 
     def in_turn(self, steps: Iterator[int], model: str, source: Path, batch: int) -> list[float]:
         """The median rates of `steps` and of a run with Ray, and their ratio. The machine's speed drifts."""
-        rounds, seconds = [], self.args.seconds / 4
+        rounds, seconds = [], self.args.seconds / 6
         with self.run(model, source, batch_size=batch) as batches:
             counts = (rows.num_rows for rows in batches)
-            rate(counts, seconds)
+            # In the pause the run finishes what it has begun. Both sides get it: a rested core is quicker.
+            pause = max(0.5, 2 * batch / rate(counts, seconds))
             for _ in range(self.args.rounds):
+                time.sleep(pause)
                 ray = rate(counts, seconds)
-                time.sleep(max(0.5, 2 * batch / ray))  # the run finishes what it has begun, and waits
+                time.sleep(pause)
                 rounds.append((bare := rate(steps, seconds), ray, ray / bare))
         return list(map(statistics.median, zip(*rounds, strict=True)))
 
@@ -232,7 +234,7 @@ def main() -> None:
     parser.add_argument("--models", type=lambda text: text.split(","), default=list(MODELS))
     parser.add_argument("--batches", type=lambda text: list(map(int, text.split(","))), default=[1, 16, 64])
     parser.add_argument("--seconds", type=float, default=4, help="for each rate")
-    parser.add_argument("--rounds", type=int, default=7, help="of the comparison between Ray and `step`")
+    parser.add_argument("--rounds", type=int, default=15, help="of the comparison between Ray and `step`")
     args = parser.parse_intermixed_args()
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as folder:
