@@ -13,7 +13,7 @@ services:
       - ./fleet.yaml:/etc/stream-engine/fleet.yaml:ro
       - data:/data
     ports: ["127.0.0.1:9108:9108"]
-    shm_size: 2200mb  # Ray's object store
+    shm_size: 2200mb  # Ray reserves its object store here; a run's batches use other shared memory
     restart: unless-stopped
     stop_grace_period: 2m
     logging: {driver: local}  # it rotates
