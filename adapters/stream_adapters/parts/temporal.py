@@ -1,7 +1,10 @@
 """A class smoothed over time: forward filters of several stickinesses, weighted by how well each predicts."""
 
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from stream_adapters.device import sent
@@ -15,6 +18,13 @@ DOUBT = 0.01  # The chance that a frame says nothing about its class.
 # share of recent frames had the same best class as the frame before.
 MIN_REPEATS = 0.15
 EVIDENCE_MEMORY, MARGINAL_MEMORY = 100, 500  # frames
+BLOCK_FRAMES, BLOCK_SCORES = 64, 4096  # The most that is filtered at once, which keeps the work in cache.
+
+Array = NDArray[Any]
+_STAY = np.array(STICKINESS)[:, None]
+_MOVE = 1 - _STAY
+_RUNNING_SUM = np.tri(BLOCK_FRAMES + 1, BLOCK_FRAMES, -1)  # Faster than `cumsum` down many short columns.
+_EVIDENCE_KEPT = np.full((BLOCK_FRAMES, 1), 1 - 1 / EVIDENCE_MEMORY).cumprod(0)
 
 
 class TemporalFilter(nn.Module):
@@ -41,29 +51,64 @@ class TemporalFilter(nn.Module):
     def forward(self, logits: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The smoothed classes of consecutive frames, and the state to load once they are learned from."""
         scores = logits.cpu().double().nan_to_num(0, 0, 0)
-        names, buffers = zip(*self.named_buffers(), strict=True)
-        scoring, answering, evidence, marginal, lead, repeats, last, seen = (b.numpy() for b in buffers)
-        even, stay = 1 / len(marginal), np.array(STICKINESS)[:, None]
-        move = 1 - stay
-        classes = []
-        # A recurrence over a few numbers per frame, in NumPy and off the device.
-        behind = (scores - scores.amax(1, keepdim=True)).numpy()
-        for row, row_lead in zip(behind, margin(scores).tolist(), strict=True):
-            seen = min(seen + 1, MARGINAL_MEMORY)
-            lead = lead + (row_lead - lead) / min(seen, EVIDENCE_MEMORY)
-            own = row.argmax()
-            repeats, last = repeats + (float(own == last) - repeats) / min(seen, EVIDENCE_MEMORY), own
-            frame = np.exp(row / min(max(lead / CALM_MARGIN, 1), MAX_TEMPERATURE))
-            frame = frame * ((1 - DOUBT) / frame.sum()) + DOUBT * even
-            scoring = (stay * scoring / marginal + move) * frame
-            likelihood = scoring.sum(1)
-            scoring /= likelihood[:, None]
-            answering = (stay * answering + move * even) * frame
-            answering /= answering.sum(1, keepdims=True)
-            evidence = evidence * (1 - 1 / EVIDENCE_MEMORY) + np.log(likelihood)
-            marginal = marginal + (frame - marginal) / (seen + 10)
-            belief = np.exp(evidence - evidence.max()) @ answering
-            classes.append(belief.argmax() if repeats >= MIN_REPEATS else own)
-        values = scoring, answering, evidence, marginal, lead, repeats, last, seen
-        state = (torch.tensor(value, dtype=torch.float64) for value in values)
-        return sent(classes, logits.device), dict(zip(names, state, strict=True))
+        rows, state = scores.numpy(), {name: buffer.numpy() for name, buffer in self.named_buffers()}
+        classes = rows.argmax(1)
+        temperatures, rates, smoothed = _pace(state, margin(scores).tolist(), classes.tolist())
+        block = min(max(BLOCK_SCORES // rows.shape[1], 1), BLOCK_FRAMES)
+        for start in range(0, len(rows), block):
+            span = slice(start, start + block)
+            frames = np.exp((rows[span] - rows[span].max(1, keepdims=True)) / temperatures[span])
+            frames *= (1 - DOUBT) / frames.sum(1, keepdims=True)
+            frames += DOUBT / rows.shape[1]
+            np.copyto(classes[span], _filter(state, frames, rates[span]), where=smoothed[span])
+        learned = {name: torch.from_numpy(np.array(value, np.float64)) for name, value in state.items()}
+        return sent(classes, logits.device), learned
+
+
+def _pace(state: dict[str, Any], leads: list[float], classes: list[int]) -> tuple[Array, Array, Array]:
+    """Advance the running numbers. Per frame: temperature, weight in the marginal, whether to smooth."""
+    lead, repeats, last, seen = (float(state[name]) for name in ("lead", "repeats", "last", "seen"))
+    found = []
+    for own_lead, own in zip(leads, classes, strict=True):
+        seen = min(seen + 1, MARGINAL_MEMORY)
+        memory = min(seen, EVIDENCE_MEMORY)
+        lead += (own_lead - lead) / memory
+        repeats, last = repeats + ((own == last) - repeats) / memory, own
+        found += [min(max(lead / CALM_MARGIN, 1), MAX_TEMPERATURE), 1 / (seen + 10), repeats]
+    state.update(lead=lead, repeats=repeats, last=last, seen=seen)
+    table = np.array(found).reshape(-1, 3)
+    return table[:, :1], table[:, 1:2], table[:, 2] >= MIN_REPEATS
+
+
+def _filter(state: dict[str, Any], frames: Array, rates: Array) -> Array:
+    """Advance the filters over frames' class probabilities, and give the class believed after each."""
+    count, classes = frames.shape
+    marginals = _decayed(state["marginal"], (1 - rates).cumprod(0), rates * frames)
+    # Indexed by frame, run (scoring, answering), stickiness and class.
+    runs, fresh = np.empty((2, count, 2, len(STICKINESS), classes))
+    frames = frames[:, None]
+    np.multiply(_STAY, frames / marginals[:-1, None], out=runs[:, 0])
+    np.multiply(_STAY, frames, out=runs[:, 1])
+    np.multiply(_MOVE, frames, out=fresh[:, 0])
+    np.multiply(_MOVE / classes, frames, out=fresh[:, 1])
+    likelihoods = np.empty((count, 2, len(STICKINESS), 1))
+    before = np.array((state["scoring"], state["answering"]))
+    # The only part that must go frame by frame. It turns each frame's gains into its beliefs.
+    for run, drawn, likelihood in zip(runs, fresh, likelihoods, strict=True):
+        run *= before
+        run += drawn
+        run /= np.add.reduce(run, 2, out=likelihood, keepdims=True)
+        before = run
+    evidence = _decayed(state["evidence"], _EVIDENCE_KEPT[:count], np.log(likelihoods[:, 0, :, 0]))[1:]
+    state.update(scoring=before[0], answering=before[1], evidence=evidence[-1], marginal=marginals[-1])
+    weights = np.exp(evidence - evidence.max(1, keepdims=True))
+    believed: Array = (weights[:, None] @ runs[:, 1])[:, 0].argmax(1)
+    return believed
+
+
+def _decayed(start: Array, kept: Array, added: Array) -> Array:
+    """`start`, then each `y = decay * y + added` after it, where `kept` is the decays' running product."""
+    values: Array = _RUNNING_SUM[: len(kept) + 1, : len(kept)].dot(added / kept)
+    values += start
+    values[1:] *= kept
+    return values
