@@ -1,36 +1,42 @@
 """Check every learner on a GPU against the CPU, and time it. It needs no Ray and no download.
 
-    python benchmarks/gpu.py [METHOD...] [--weights FILE] [--stream FILE] [--only check|time|fast]
+    python benchmarks/gpu.py [METHOD...] [--weights FILE] [--stream FILE...] [--only check|time] [--jobs N]
 
-check  eager float32 on the GPU against the CPU
-time   its cost in F, which is one eager float32 forward pass of the unmodified model
-fast   bfloat16 and compiling against eager float32: the speed, the waits for the GPU, and the answers
+check  the GPU's default path against the CPU
+time   a plain eager float32 loop, then the paths asked for: their speed, waits for the GPU and answers
 
 Without weights, ResNet-20 is random, as ResNet-50 always is. The images are the demo's photographs, or for
-comparing errors those of a labelled Parquet `--stream` of CIFAR-10.
+comparing errors those of labelled Parquet streams of CIFAR-10.
 """
 
 import argparse
+import fcntl
 import io
+import multiprocessing
 import statistics
 import sys
+import tempfile
 import time
 import traceback
 import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import cv2
 import numpy as np
 import pyarrow.parquet as pq
 import timm
 import torch
+from plain_loops import PLAIN_LOOPS, plain_loop
 from torch import Tensor, nn
 
 import stream_adapters as sa
 from stream_adapters.device import pick_device, wait_for
+from stream_adapters.graphs.cache import forget
+from stream_adapters.methods.cotta import PASS_PIXELS
 from stream_adapters.models.cifar_resnet import CifarResNet
 from stream_adapters.parts.memory import resized
 
@@ -46,7 +52,18 @@ CHECKED: dict[str, dict[str, Any]] = {
 }
 # Every batch pays for the anchor and the views.
 TIMED: dict[str, dict[str, Any]] = {"cotta": {"gate": 0.9999}}
-MOST_POINTS = 0.5  # by which the fast path may change the error
+MOST_POINTS = 0.5  # by which a path may change the error
+PATHS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "bfloat16": {"precision": "bfloat16"},
+    "compiled": {"compile": True},
+    "both": {"precision": "bfloat16", "compile": True},
+}
+MODELS = ["ResNet-20", "ResNet-50"]
+CHECK_COLUMNS = "| method | error | error from a CPU state | resumes exactly |"
+TIME_COLUMNS = "| method | plain ms | ms | waits | answers changed | errors, plain first |"
+
+Step = Callable[[Tensor], Tensor]
 
 
 def decoded(cells: Any) -> Tensor:
@@ -91,7 +108,7 @@ def check(name: str, net: nn.Module, images: Tensor, device: torch.device) -> tu
     for guard, batch in ((False, 64), (True, 64), (False, 1), (True, 1)):
         make = partial(sa.adapt, net, name, size=32, guard=guard, **NORMALISED, **CHECKED.get(name, {}))
         cpu, gpu, moved, resumed = (make(device=where) for where in ("cpu", device, device, device))
-        first, second = images[:256].chunk(2) if batch > 1 else images[:72].split(66)
+        first, second = images.split(256) if batch > 1 else images[:72].split(66)  # long enough to replay
         pairs = [(feed(gpu, first, batch), feed(cpu, first, batch))]
         moved.load_state_dict(cpu.state_dict())
         resumed.load_state_dict(carried(gpu.state_dict()))
@@ -107,13 +124,13 @@ def check(name: str, net: nn.Module, images: Tensor, device: torch.device) -> tu
     return float(np.max(errors[0])), float(np.max(errors[1])), exact
 
 
-def seconds(step: Callable[[Tensor], object], batches: list[Tensor], device: torch.device) -> float:
-    """Per batch: the median of three rounds, after one that warms up. A round holds whole updates."""
+def seconds(step: Step, batches: list[Tensor], device: torch.device) -> float:
+    """Per batch: the median of three rounds, after a longer one that warms up. Each holds whole updates."""
     rounds, done = [], 0
-    for _ in range(4):
+    for length in (0.8, 0.2, 0.2, 0.2):
         wait_for(device)
         start, first = time.perf_counter(), done
-        while time.perf_counter() - start < 0.15 or (done * len(batches[0])) % 64:
+        while time.perf_counter() - start < length or (done * len(batches[0])) % 64:
             step(batches[done % len(batches)])
             done += 1
         wait_for(device)
@@ -121,23 +138,7 @@ def seconds(step: Callable[[Tensor], object], batches: list[Tensor], device: tor
     return statistics.median(rounds[1:])
 
 
-def whole(images: Tensor, batch: int) -> list[Tensor]:
-    return list(images.split(batch))[: len(images) // batch]
-
-
-def timings(names: list[str], net: nn.Module, images: Tensor, batch: int, device: torch.device) -> None:
-    """F's time, then each method's cost. Methods get their frames from the host; F's are on the device."""
-    batches = whole(images, batch)
-    plain = torch.no_grad()(net.to(device))
-    unit = seconds(plain, [(part.to(device) / 64 - 2).contiguous() for part in batches], device)
-    print(f"F is {unit * 1000:.2f} ms")
-    for name in names:
-        learner = sa.adapt(net, name, size=images.shape[2], **NORMALISED, **TIMED.get(name, {}))
-        step = partial(learner.step, labels=[index % 7 for index in range(batch)])
-        print(f"{name:14}{seconds(step, batches, device) / unit:7.1f} F", flush=True)
-
-
-def waits(step: Callable[[Tensor], object], images: Tensor, device: torch.device) -> int:
+def waits(step: Step, images: Tensor, device: torch.device) -> int:
     """How often a step makes the host wait for the GPU."""
     if device.type != "cuda":
         return 0
@@ -146,83 +147,124 @@ def waits(step: Callable[[Tensor], object], images: Tensor, device: torch.device
         torch.cuda.set_sync_debug_mode("warn")
         step(images)
         torch.cuda.set_sync_debug_mode("default")
-    return sum("synchronizing" in str(each.message) for each in caught)
+    return sum("called a synchronizing" in str(each.message) for each in caught)
 
 
-def compare(
-    name: str, net: nn.Module, images: Tensor, labels: Tensor | None, batch: int, device: torch.device
-) -> bool:
-    """Print a row on the fast path, and return whether its error is near enough, if that can be known."""
-    torch.compiler.reset()
-    size, batches, classes, times = images.shape[2], whole(images, batch), [], []
-    for fast in ({}, {"precision": "bfloat16", "compile": sa.find_method(name).compiles}):
-        learner = sa.adapt(net, name, size=size, device=device, **NORMALISED, **TIMED.get(name, {}), **fast)
-        step = partial(learner.step, labels=[index % 7 for index in range(batch)])
-        classes.append(torch.cat([step(part).classes for part in batches]).cpu())
-        times.append(1000 * seconds(step, batches, device))
-    cells = [
-        f"{times[0]:.2f}",
-        f"{times[1]:.2f}",
-        f"{times[0] / times[1]:.1f}",
-        waits(step, batches[0], device),
-    ]
-    cells.append(f"{(classes[0] != classes[1]).float().mean():.1%}")
-    known = labels is not None and not learner.uses_labels
-    errors = [100 * float((each != labels[: len(each)]).float().mean()) for each in classes] if known else []
-    print(
-        f"| {name} | {' | '.join(map(str, cells))} | {', '.join(f'{each:.1f}' for each in errors)} |",
-        flush=True,
+class Subject(NamedTuple):
+    net: nn.Module
+    images: Tensor
+    labels: Tensor | None = None
+
+
+def subject(title: str, args: argparse.Namespace, streams: list[Path]) -> Subject:
+    torch.manual_seed(0)
+    if title == "ResNet-50":
+        images = photographs(224)
+        return Subject(settled(timm.create_model("resnet50", zero_init_last=False), images[:4]), images)
+    small = photographs(32)
+    net = sa.load_model("cifar-resnet20", args.weights) if args.weights else settled(CifarResNet(), small)
+    if not streams:
+        return Subject(net, small)
+    table = pq.read_table(streams)
+    return Subject(net, decoded(table["image"]), torch.tensor(table["label"].to_pylist()))
+
+
+def stepper(name: str, net: nn.Module, size: int, device: torch.device, **path: Any) -> Step:
+    learner = sa.adapt(net, name, size=size, device=device, **NORMALISED, **TIMED.get(name, {}), **path)
+    return lambda images: learner.step(images, [index % 7 for index in range(len(images))]).classes
+
+
+def checked(args: argparse.Namespace, name: str) -> tuple[str, bool]:
+    net, images, _ = subject("ResNet-20", args, [])
+    error, moved, exact = check(name, net, images, args.device)
+    return (
+        f"{error:.1e} | {moved:.1e} | {'yes' if exact else 'no'}",
+        error < TOLERANCE and moved < TOLERANCE and exact,
     )
-    return not errors or abs(errors[0] - errors[1]) <= MOST_POINTS
+
+
+def timed(args: argparse.Namespace, title: str, turn: str, name: str) -> tuple[str, bool]:
+    """A row, and whether each path's error is near enough. Jobs compile together and are timed alone."""
+    (net, images, labels), method, device = (
+        subject(title, args, args.stream),
+        sa.find_method(name),
+        args.device,
+    )
+    batches = list(images.split(args.batch_size))[: len(images) // args.batch_size]
+    make = partial(stepper, name, net, images.shape[2], device)
+    paths = [PATHS[each] for each in args.paths if method.compiles or "compile" not in PATHS[each]]
+
+    def measured(step: Step) -> tuple[Tensor, float, int]:
+        classes = torch.cat([step(part) for part in batches]).cpu()
+        return classes, 1000 * seconds(step, batches, device), waits(step, batches[0], device)
+
+    with Path(turn).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        for path in (each for each in paths if "compile" in each):
+            list(map(make(**path, graphs=False), batches[:6]))
+        torch.cuda.empty_cache()
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        torch.set_num_threads(args.threads)
+        with patch.dict(PASS_PIXELS, cuda=0):
+            plain = plain_loop(name, net, device, **NORMALISED) if name in PLAIN_LOOPS else make(graphs=False)
+            rows = [measured(plain)]
+        for path in paths:
+            rows.append(measured(make(**path)))
+            forget()
+        torch.cuda.empty_cache()
+    (expected, slow, _), others = rows[0], rows[1:]
+    known = labels is not None and not method.uses_labels
+    errors = (
+        [100 * float((row[0] != labels[: len(expected)]).float().mean()) for row in rows] if known else []
+    )  # type: ignore[index]
+    cells = [
+        f"{slow:.2f}",
+        ", ".join(f"{ms:.2f} ({slow / ms:.1f}x)" for _, ms, _ in others),
+        ", ".join(str(count) for _, _, count in others),
+        ", ".join(f"{(classes != expected).float().mean():.1%}" for classes, _, _ in others),
+        ", ".join(f"{error:.2f}" for error in errors),
+    ]
+    return " | ".join(cells), all(abs(error - errors[0]) <= MOST_POINTS for error in errors)
+
+
+def row(measure: Callable[[str], tuple[str, bool]], name: str) -> bool:
+    torch.compiler.reset()
+    try:
+        cells, passed = measure(name)
+    except Exception:
+        traceback.print_exc(-6)
+        cells, passed = "failed", False
+    print(f"| {name} | {cells} |", flush=True)
+    return passed
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("methods", nargs="*", default=sa.method_names())
     parser.add_argument("--weights", type=Path, help="ResNet-20's")
-    parser.add_argument("--stream", type=Path)
-    parser.add_argument("--models", nargs="+", choices=["ResNet-20", "ResNet-50"], help="for time and fast")
-    parser.add_argument("--only", choices=["check", "time", "fast"])
+    parser.add_argument("--stream", type=Path, nargs="+", default=[])
+    parser.add_argument("--only", choices=["check", "time"])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, help="for the timings")
+    parser.add_argument("--paths", nargs="+", choices=PATHS, default=["default", "both"])
     parser.add_argument("--batch-size", type=int, choices=[1, 16, 64], default=64, help="for the timings")
+    parser.add_argument("--jobs", type=int, default=1, help="methods to check or compile at a time")
     parser.add_argument("--device", type=pick_device, default="cuda")
     args = parser.parse_args()
-    torch.manual_seed(0)
-    small, device, failed = photographs(32), args.device, []
-    net = sa.load_model("cifar-resnet20", args.weights) if args.weights else settled(CifarResNet(), small)
+    args.threads, device, failed = torch.get_num_threads(), args.device, []
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU", "torch", torch.__version__)
-
-    if args.only in (None, "check"):
-        print("\n| method | error | error from a CPU state | resumes exactly |\n|---|---|---|---|")
-        for name in args.methods:
-            try:
-                error, moved, exact = check(name, net, small, device)
-            except Exception:
-                traceback.print_exc(-4)
-                error, moved, exact = np.nan, np.nan, False
-            print(f"| {name} | {error:.1e} | {moved:.1e} | {'yes' if exact else 'no'} |", flush=True)
-            if not (error < TOLERANCE and moved < TOLERANCE and exact):
-                failed.append(name)
-
-    for title in () if args.only == "check" else args.models or ("ResNet-20", "ResNet-50"):
-        model, images, labels = net, small, None
-        if title == "ResNet-50":
-            images = photographs(224)
-            model = settled(timm.create_model("resnet50", zero_init_last=False), images)
-        elif args.stream:
-            table = pq.read_table(args.stream)
-            images, labels = decoded(table["image"]), torch.tensor(table["label"].to_pylist())
-        print(f"\n{title}, batch {args.batch_size}")
-        if args.only != "fast":
-            timings(args.methods, model, images, args.batch_size, device)
-        if args.only != "time":
-            print("| method | eager ms | fast ms | times | waits | answers changed | errors |")
-            for name in args.methods:
-                try:
-                    near = compare(name, model, images, labels, args.batch_size, device)
-                except Exception:
-                    traceback.print_exc(-4)
-                    near = False
-                failed += [] if near else [f"{name} (fast, {title})"]
+    share = (max(1, args.threads // args.jobs),)
+    with (
+        multiprocessing.get_context("spawn").Pool(args.jobs, torch.set_num_threads, share) as pool,
+        tempfile.NamedTemporaryFile() as turn,
+    ):
+        tables = {} if args.only == "time" else {CHECK_COLUMNS: partial(checked, args)}
+        for title in () if args.only == "check" else args.models:
+            heading = f"{title}, batch {args.batch_size}: {', '.join(args.paths)}\n{TIME_COLUMNS}"
+            tables[heading] = partial(timed, args, title, turn.name)
+        for heading, measure in tables.items():
+            print(f"\n{heading}", flush=True)
+            passed = pool.map(partial(row, measure), args.methods, chunksize=1)
+            failed += [name for name, each in zip(args.methods, passed, strict=True) if not each]
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")
 

@@ -145,8 +145,9 @@ class ModelSettings(Settings):
     )
     device: str = setting("auto", "auto, cpu, cuda or cuda:N.", metavar="DEVICE")
     precision: str = setting("float32", "float32, or bfloat16 where the hardware has it.", metavar="TYPE")
-    compile: bool = setting(
-        False, "Compile the model's passes: a slow start, then faster. On a GPU, with CUDA graphs.", bool
+    compile: bool = setting(False, "Compile the model's passes: a slow start, then faster.", bool)
+    graphs: bool = setting(
+        True, "On a GPU, replay passes as CUDA graphs. On by default.", bool, flag="--graphs/--no-graphs"
     )
     ray: bool | str = setting(True, "Join this Ray cluster instead of starting one.", metavar="ADDRESS")
 

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import platform
+from collections import deque
 from typing import Any
 
 import torch
@@ -12,6 +13,9 @@ from stream_adapters.errors import AdapterError
 # Parameter numbers from glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
 _OMP_PAUSE_SOFT = 1
+MOST_UPLOADS = 8  # Batches by which the host may be ahead of a GPU. Each holds pinned memory.
+
+_uploads: deque[torch.Event] = deque(maxlen=MOST_UPLOADS)
 
 
 def pick_device(name: str | torch.device) -> torch.device:
@@ -59,6 +63,16 @@ def dismiss_helpers() -> None:
         pause(_OMP_PAUSE_SOFT)
 
 
+def upload(images: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Channels-last images on a device. Through pinned memory, the host need not wait for the copy."""
+    if images.is_cpu and device.type == "cuda":
+        if len(_uploads) == MOST_UPLOADS:
+            _uploads[0].synchronize()
+        images = torch.empty_like(images, pin_memory=True).copy_(images).to(device, non_blocking=True)
+        _uploads.append(torch.cuda.current_stream(device).record_event())
+    return images.to(device, memory_format=torch.channels_last)
+
+
 def sent(values: Any, device: torch.device) -> torch.Tensor:
     """Numbers as a tensor on a device. Unlike `torch.tensor`, this does not wait for a GPU's queued work."""
     return torch.tensor(values).to(device, non_blocking=True)
@@ -67,4 +81,4 @@ def sent(values: Any, device: torch.device) -> torch.Tensor:
 def wait_for(device: torch.device) -> None:
     """Let queued work finish, so that a clock reading means something."""
     if device.type == "cuda":
-        torch.cuda.synchronize(device)
+        torch.cuda.current_stream(device).synchronize()

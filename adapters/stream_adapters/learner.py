@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stream_adapters.device import upload
 from stream_adapters.errors import AdapterError
 from stream_adapters.labels import Label, Labels, check_count, read_labels
-from stream_adapters.models import compiled
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.options import Options, OptionsT
 from stream_adapters.parts.memory import resized
@@ -77,6 +77,8 @@ class Learner(ABC, Generic[OptionsT]):
     """Whether a stream that is behind had better take a `glance` than the method's own answer."""
     compiles: ClassVar[bool] = True
     """False for a method that may hook into the network, or reshape it as it goes."""
+    replays: ClassVar[bool] = False
+    """Whether its passes may be CUDA graphs: of its networks it changes only tensors, and in place."""
     shares_passes: ClassVar[bool] = False
     """Whether `answer` only needs the frozen model's logits and features, which streams can get together."""
     exportable: ClassVar[bool] = True
@@ -173,7 +175,6 @@ class Learner(ABC, Generic[OptionsT]):
 
     def infer(self, images: Images) -> tuple[Output, Pending]:
         """Predict and change nothing. Pass the second result to `learn`, or drop it."""
-        compiled.release()
         with autograd(self.keeps_graph):
             batch = self.accept(images)
             answer = self._with_features(batch)
@@ -188,7 +189,6 @@ class Learner(ABC, Generic[OptionsT]):
             self.version += self._update(pending.images, pending.answer)
         self.frames += len(pending.images)
         self._teach(pending.images, known)
-        compiled.release()
 
     def teach(self, images: Images, labels: Labels) -> int:
         """Learn from labels, whenever they come: ids, names, None or -1. Return the number of updates."""
@@ -297,7 +297,7 @@ class Learner(ABC, Generic[OptionsT]):
                 f"Images must be uint8 RGB of shape [N, 3, H, W] with N from 1, not {images.dtype} of shape "
                 f"{list(images.shape)}. The learner scales and normalises them itself."
             )
-        batch = self.source.execution.upload(images, self.source.device)
+        batch = upload(images, self.source.device)
         return batch if self.source.card.size is None else resized(batch, self.source.card.size)
 
     def _output(self, answer: Answer) -> Output:

@@ -102,7 +102,9 @@ class Method:
     def learner(self, source: Classifier, seed: int) -> Learner[Any]:
         """A new learner on `source`, whose weights any number of learners can share."""
         keep_freed_memory()
-        learner = self.kind(self.name, source, self.options, seed)
+        learner = self.kind(
+            self.name, source if self.kind.replays else source.without_graphs(), self.options, seed
+        )
         learner = Guard(learner) if self.guard else learner
         return Teachable(learner) if self.teach and not self.kind.adds_classes else learner
 
@@ -122,6 +124,7 @@ def adapt(
     teach: bool = False,
     precision: Precision = "float32",
     compile: bool = False,
+    graphs: bool = True,
     **options: object,
 ) -> Learner[Any]:
     """A learner on a copy of `model`, which is left untouched.
@@ -131,6 +134,7 @@ def adapt(
     class 1. The device is the model's own by default. `guard` wraps the learner in a `Guard`.
     With `teach`, a label with a new name adds a class; see `Teachable`.
     `precision="bfloat16"` and `compile` trade exactness and a slow start for speed; see docs/speed.md.
+    On a GPU, passes are replayed as CUDA graphs unless `graphs` is false; see docs/gpu.md.
     Other keywords are the method's options.
     """
     if not isinstance(model, nn.Module):
@@ -140,7 +144,7 @@ def adapt(
     )
     where = pick_device(device or next(model.parameters(), torch.empty(0)).device)
     with autograd(False):
-        source = Classifier(model, card, where, Execution(precision, compile))
+        source = Classifier(model, card, where, Execution(precision, compile, graphs))
     return Method.for_model(source, method, options, guard, teach).learner(source, seed)
 
 

@@ -25,7 +25,7 @@ State = Annotated[
 Stream = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which one, if the state has several streams.")
 ]
-_OFFERED = {item.name for item in fields(ModelSettings)} - {"ray", "precision", "compile"}
+_OFFERED = {item.name for item in fields(ModelSettings)} - {"ray", "precision", "compile", "graphs"}
 _OFFERED |= {
     "method",
     "guard",

@@ -36,7 +36,7 @@ Sheet = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print a line of JSON for each image found.")]
 
 
-@with_settings(ModelSettings, without=("ray", "batch_size", "precision", "compile"), ray=False)
+@with_settings(ModelSettings, without=("ray", "batch_size", "precision", "compile", "graphs"), ray=False)
 def search(
     settings: ModelSettings,
     query: Query,

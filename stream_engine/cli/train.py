@@ -39,7 +39,9 @@ class TrainSettings(ModelSettings):
     seed: int = setting(0, "Seeds the order, the views and the episodes.", int, "N", bounds=(0, 2**32))
 
 
-@with_settings(TrainSettings, without=("ray", "class_names", "threshold", "precision", "compile"), ray=False)
+@with_settings(
+    TrainSettings, without=("ray", "class_names", "threshold", "precision", "compile", "graphs"), ray=False
+)
 def train(settings: TrainSettings, source: Source, output: Output, overwrite: Overwrite = False) -> None:
     """Train a model on labelled images: plainly, with NOTE's layers, or as a few-shot method's base stage.
 

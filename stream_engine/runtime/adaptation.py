@@ -14,6 +14,7 @@ from torch import Tensor
 
 from stream_adapters import Guard, Output, Teachable
 from stream_adapters.device import wait_for
+from stream_adapters.graphs.cache import forget
 from stream_adapters.learner import Pending
 from stream_adapters.methods.frozen import Frozen
 from stream_adapters.models.classifier import Classifier
@@ -114,6 +115,7 @@ class Adaptation:
                 parts.append(self._answer(pixels[span], images, cue, span))
                 start = span.stop
             except torch.OutOfMemoryError:
+                forget()
                 self._news.shrunk_to = self._limit.shrink(len(pixels[span]))
                 if not self._news.shrunk_to:
                     raise
@@ -236,6 +238,7 @@ class Adaptation:
                 elif answered.labels:  # labels are too rare to pass over for lack of time
                     self.learner.teach(answered.images, answered.labels)
         except torch.OutOfMemoryError:
+            forget()
             self._news.shrunk_to = self._limit.shrink(len(frozen))
         self._news.frozen += frozen
 

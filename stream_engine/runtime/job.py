@@ -26,7 +26,18 @@ from stream_sources.labels import Classes, OtherNames
 
 MOST_FLAGGED = 20
 COMPILING_SECONDS = 600
-_MODEL_KEYS = ("model", "weights", "size", "mean", "std", "class_names", "threshold", "precision", "compile")
+_MODEL_KEYS = (
+    "model",
+    "weights",
+    "size",
+    "mean",
+    "std",
+    "class_names",
+    "threshold",
+    "precision",
+    "compile",
+    "graphs",
+)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,9 @@ def load_classifier(settings: ModelSettings) -> Classifier:
             f"The model does not say how it was trained. Give {', '.join(missing)}. "
             "For a model that takes pixels in [0, 1], the mean is 0 and the std 1."
         )
-    return Classifier(net, card, torch.device("cpu"), Execution(settings.precision, settings.compile))
+    return Classifier(
+        net, card, torch.device("cpu"), Execution(settings.precision, settings.compile, settings.graphs)
+    )
 
 
 def weights_digest(model: Classifier) -> str:

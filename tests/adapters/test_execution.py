@@ -27,28 +27,17 @@ def played(learner, batches=3):
 
 @pytest.fixture
 def graphs(monkeypatch):
-    """Traces as ever, but generates no code. As CUDA graphs do, it spoils old results at each new step."""
-    made, results = [], []
+    """Traces as ever, but generates no code."""
+    made = []
 
     def backend(graph, _):
-        def run(*inputs):
-            outputs = graph(*inputs)
-            given = {each.untyped_storage().data_ptr() for each in inputs if isinstance(each, torch.Tensor)}
-            results.extend(each for each in outputs if each.untyped_storage().data_ptr() not in given)
-            return outputs
-
         made.append(graph)
-        return run
-
-    def new_step():
-        while results:
-            results.pop().detach().fill_(torch.nan)
+        return graph
 
     real = torch.compile
     monkeypatch.setattr(
         torch, "compile", lambda f, fullgraph, **_: real(f, fullgraph=fullgraph, backend=backend)
     )
-    monkeypatch.setattr(torch.compiler, "cudagraph_mark_step_begin", new_step)
     monkeypatch.setattr(compiled, "_refused", set())
     compiled._compiled.cache_clear()
     yield made
@@ -57,7 +46,7 @@ def graphs(monkeypatch):
 
 
 @pytest.mark.parametrize("method", COMPILED)
-def test_a_method_compiles_whole_and_once_for_all_streams_and_keeps_no_result_of_a_graph(method, graphs):
+def test_a_method_compiles_whole_and_once_for_all_streams(method, graphs):
     expected = played(make(method, guard=True))
     torch.testing.assert_close(played(make(method, guard=True, compile=True)), expected, atol=1e-3, rtol=1e-3)
     count = len(graphs)

@@ -11,11 +11,12 @@ Rule, for each batch:
 In video, where neighbouring frames show one scene, each frame counts for less in 2 and 3.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from stream_adapters.graphs.cache import Graphs
 from stream_adapters.learner import Answer, Images, Learner, autograd, plain_answer
 from stream_adapters.options import Options, option
 from stream_adapters.parts.contest import Recent, compare, log_ratio, movement, verdict
@@ -45,14 +46,12 @@ class AutoOptions(Options):
 
 @dataclass(frozen=True)
 class Work:
-    pace: float
+    pace: Tensor
     thumbnails: Tensor
     levels: Tensor
     reading: Reading
     first_layer: Tensor
     comparison: Tensor
-    last_logits: Tensor
-    filter_state: dict[str, Tensor]
 
 
 class Auto(Learner[AutoOptions]):
@@ -60,6 +59,7 @@ class Auto(Learner[AutoOptions]):
 
     options_type = AutoOptions
     exportable = False
+    replays = True
 
     @property
     def checks_itself(self) -> bool:
@@ -89,8 +89,21 @@ class Auto(Learner[AutoOptions]):
         self.familiarity = self.keep("familiarity", Familiarity(self.source))
         self.last = self.keep("last", Values(device, logits=None))
         self.filter = self.keep("filter", TemporalFilter(self.source.num_classes))
+        self._graphs = Graphs(self.source.graphs.enabled)
 
     def answer(self, images: Tensor) -> Answer:
+        answer, last_logits = self._graphs(self._weighed, images, self.last["logits"])
+        smoothed, filter_state = self.filter(answer.logits)
+        return replace(answer, smoothed=smoothed, work=(answer.work, last_logits, filter_state))
+
+    def update(self, images: Tensor, answer: Answer) -> int:
+        work, self.last["logits"], filter_state = answer.work
+        self._graphs(self._follow, work, answer.smoothed)
+        self.filter.load_state_dict(filter_state)
+        return 1
+
+    def _weighed(self, images: Tensor, last_logits: Tensor | None) -> tuple[Answer, Tensor]:
+        """Steps 1 to 3, and both models' logits for the last frame."""
         pace, thumbnails = self.pace(images)
         restored, levels = self.restorer(images, pace)
         with self.familiarity.reading(self.source, self.model) as first_layer:
@@ -99,40 +112,26 @@ class Auto(Learner[AutoOptions]):
                 adapted, reading = self.tracker(restored if self.options.restore else images, pace)
         frozen = plain.logits
         both = torch.stack([frozen, adapted])
-        comparison = torch.cat([compare(frozen, adapted), movement(both, self.last["logits"]).T], 1)
+        comparison = torch.cat([compare(frozen, adapted), movement(both, last_logits).T], 1)
         weight = self._weight(comparison, levels, first_layer, pace)
         logits = self._mixed(frozen, adapted, weight)
         evidence = None if plain.features is None else self._mixed(plain.features, found[0], weight)
-        smoothed, filter_state = self.filter(logits)
-        work = Work(
-            pace,
-            thumbnails,
-            levels,
-            reading,
-            first_layer,
-            comparison,
-            both[:, -1:].nan_to_num(0, 0, 0),
-            filter_state,
-        )
-        return Answer(logits, features=plain.features, smoothed=smoothed, work=work, evidence=evidence)
+        work = Work(pace, thumbnails, levels, reading, first_layer, comparison)
+        answer = Answer(logits, features=plain.features, work=work, evidence=evidence)
+        return answer, both[:, -1:].nan_to_num(0, 0, 0)
 
-    def update(self, images: Tensor, answer: Answer) -> int:
-        work: Work = answer.work
-        assert answer.smoothed is not None
+    def _follow(self, work: Work, classes: Tensor) -> None:
         self.pace.update(work.thumbnails)
         self.restorer.update(work.levels, work.pace)
-        self.tracker.update(work.reading, answer.smoothed)
-        self.familiarity.update(work.first_layer, len(images))
-        self.contest.add(work.comparison, work.pace * len(images))
-        self.last["logits"] = work.last_logits
-        self.filter.load_state_dict(work.filter_state)
-        return 1
+        self.tracker.update(work.reading, classes)
+        self.familiarity.update(work.first_layer, len(classes))
+        self.contest.add(work.comparison, work.pace * len(classes))
 
     def _mixed(self, frozen: Tensor, adapted: Tensor, weight: Tensor) -> Tensor:
         mixed = frozen.lerp(adapted, weight) if self.options.contest else adapted
         return torch.where(mixed.isfinite().all(1, keepdim=True), mixed, frozen)
 
-    def _weight(self, comparison: Tensor, levels: Tensor, first_layer: Tensor, pace: float) -> Tensor:
+    def _weight(self, comparison: Tensor, levels: Tensor, first_layer: Tensor, pace: Tensor) -> Tensor:
         means = self.contest.including(comparison, pace * len(comparison))
         surer, disputed = verdict(means[:3])
         livelier = log_ratio(means[4], means[3])

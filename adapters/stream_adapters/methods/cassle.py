@@ -34,6 +34,7 @@ class Cassle(SelfSupervisedLearner[DistilOptions]):
     """Learns an embedding from which its past projections stay predictable. Stores no frames."""
 
     options_type = DistilOptions
+    replays = True
 
     def build_parts(self) -> Sequence[nn.Parameter]:
         parameters, options = super().build_parts(), self.options

@@ -18,7 +18,7 @@ from stream_adapters.learner import Answer
 from stream_adapters.models.pixels import unit_range
 from stream_adapters.options import option
 from stream_adapters.parts.anchors import move_toward, restore_randomly
-from stream_adapters.parts.augment import Augmentation, augment, augment_option, generator_from
+from stream_adapters.parts.augment import Augmentation, augment_option, generator_from, views
 from stream_adapters.parts.losses import cross_entropy, symmetric_cross_entropy
 from stream_adapters.parts.norms import BatchStatistics, Observation
 from stream_adapters.parts.trainer import Optimizer, Trainer, lr_option, optimizer_option
@@ -49,6 +49,7 @@ class Cotta(BatchLearner[CottaOptions]):
 
     options_type = CottaOptions
     answers_slowly = True
+    replays = True
 
     def build(self) -> None:
         named = dict(self.source.net.named_parameters())
@@ -80,11 +81,9 @@ class Cotta(BatchLearner[CottaOptions]):
     def _over_views(self, pixels: Tensor) -> Tensor:
         """Small views share a pass, in which each keeps its own statistics."""
         options, rng, total = self.options, self.rng("views"), []
-        room = PASS_PIXELS[pixels.device.type] if pixels.is_cpu or self.source.execution.compile else 0
-        together = max(1, room // pixels[:, 0].numel())
+        together = max(1, PASS_PIXELS[pixels.device.type] // pixels[:, 0].numel())
         for done in range(0, options.views, together):
             count = min(together, options.views - done)
-            views = [augment(pixels, options.augment, rng) for _ in range(count)]
-            joined = torch.cat(views) if count > 1 else views[0]
+            joined = views(pixels, options.augment, rng, count)
             total.append(self.model.observe(joined, Observation(count))[0])
         return torch.cat(total).view(options.views, len(pixels), -1).mean(0)

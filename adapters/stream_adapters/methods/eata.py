@@ -44,6 +44,7 @@ class Eata(AffineLearner[EataOptions]):
     """Tent on selected frames, with a penalty for forgetting. Fails on class runs with BatchNorm."""
 
     options_type = EataOptions
+    replays = True
 
     def build(self) -> None:
         super().build()

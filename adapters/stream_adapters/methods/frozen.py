@@ -10,6 +10,7 @@ class Frozen(Learner[Options]):
     """The model as it was trained, with no adaptation."""
 
     shares_passes = True
+    replays = True
 
     def build(self) -> None:
         self.model = self.source

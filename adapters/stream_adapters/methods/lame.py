@@ -34,6 +34,7 @@ class Lame(Learner[LameOptions]):
 
     options_type = LameOptions
     shares_passes = True
+    replays = True
 
     def build(self) -> None:
         self.model = self.source

@@ -28,6 +28,7 @@ class Lump(SelfSupervisedLearner[LumpOptions]):
     """Learns an embedding from blends of new and remembered frames, so replay costs no extra pass."""
 
     options_type = LumpOptions
+    replays = True
     memory: Reservoir
 
     def build(self) -> None:

@@ -16,6 +16,7 @@ class BatchNormAdaptation(BatchLearner[BatchOptions]):
     """Normalises each batch by its own statistics. Fails when a batch is mostly one class."""
 
     needs = "BatchNorm"
+    replays = True
 
     def build(self) -> None:
         self.model = self.keep("model", self.source.clone(norm=BatchStatistics).with_norms())

@@ -37,6 +37,7 @@ class Note(Learner[NoteOptions]):
 
     options_type = NoteOptions
     needs = "BatchNorm"
+    replays = True
 
     def build(self) -> None:
         options = self.options

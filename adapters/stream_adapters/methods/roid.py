@@ -36,6 +36,7 @@ class Roid(AffineLearner[RoidOptions]):
     """Weighted self-training, pulled toward the source. Strong when shuffled; fails on class runs."""
 
     options_type = RoidOptions
+    replays = True
 
     def build(self) -> None:
         super().build()

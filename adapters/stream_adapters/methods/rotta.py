@@ -43,6 +43,7 @@ class Rotta(Learner[RottaOptions]):
 
     options_type = RottaOptions
     needs = "BatchNorm"
+    replays = True
 
     def build(self) -> None:
         options, source = self.options, self.source

@@ -39,6 +39,7 @@ class Sar(AffineLearner[SarOptions]):
     """Sharpness-aware Tent with resets. Meant for GroupNorm and LayerNorm models."""
 
     options_type = SarOptions
+    replays = True
 
     def trained_names(self) -> list[str]:
         names = super().trained_names()

@@ -46,6 +46,7 @@ class SslReplay(SelfSupervisedLearner[SslReplayOptions]):
     """Learns an embedding from a memory that drops near duplicates. Made for video."""
 
     options_type = SslReplayOptions
+    replays = True
 
     def build(self) -> None:
         super().build()

@@ -16,6 +16,8 @@ from stream_adapters.parts.losses import entropy
 class Tent(AffineLearner[AffineOptions]):
     """Batch statistics and entropy minimisation. Fails on runs of one class, and drifts on long streams."""
 
+    replays = True
+
     def update(self, images: Tensor, answer: Answer) -> int:
         self.trainer.step(entropy(answer.logits).mean())
         answer.observation.commit()

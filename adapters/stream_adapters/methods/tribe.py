@@ -45,6 +45,7 @@ class Tribe(BatchLearner[TribeOptions]):
 
     options_type = TribeOptions
     needs = "BatchNorm"
+    replays = True
 
     def build(self) -> None:
         options, source = self.options, self.source

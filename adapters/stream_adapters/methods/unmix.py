@@ -33,6 +33,7 @@ class Unmix(Learner[UnmixOptions]):
 
     options_type = UnmixOptions
     needs = "BatchNorm"
+    replays = True
 
     def build(self) -> None:
         options, generator = self.options, torch.Generator().manual_seed(self.seed)

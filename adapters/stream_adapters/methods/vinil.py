@@ -80,6 +80,7 @@ class Vinil(StrategyLearner[VinilOptions], SelfSupervisedLearner[VinilOptions]):
     """Learns an embedding that tells objects apart, without labels. The classes stay the frozen model's."""
 
     options_type = VinilOptions
+    replays = True
 
     def before_steps(self, images: Tensor, rng: random.Random) -> None:
         if self.memory is not None:

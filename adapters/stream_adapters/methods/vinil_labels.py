@@ -29,6 +29,7 @@ class VinilLabels(StrategyLearner[LabelOptions]):
     """Learns an embedding from instance labels, for comparison with vinil. Ignores unlabelled frames."""
 
     options_type = LabelOptions
+    replays = True
     uses_labels = True
     needs = "labels, a linear last layer"
 

@@ -1,17 +1,20 @@
 """A network as learners use it: pixels in, logits out, with cheap copies that own only what they adapt."""
 
 import copy
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from typing import TypeVar, overload
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stream_adapters.errors import AdapterError
+from stream_adapters.graphs import cache
 from stream_adapters.models.card import Card
-from stream_adapters.models.execution import Execution, Listener
+from stream_adapters.models.execution import Execution, Listener, Listeners
 from stream_adapters.models.folding import try_folding
 from stream_adapters.models.kernels import use_kernels, use_plain
 from stream_adapters.models.pixels import Normaliser
@@ -23,6 +26,9 @@ AFFINE_LAYERS = (*BATCH_NORM, nn.BatchNorm1d, nn.GroupNorm, nn.LayerNorm)
 SMALL_SIDE = 64
 EAGER = Execution()
 _HEAD_LAYERS = (nn.Linear, nn.Conv2d)
+
+ObservationT = TypeVar("ObservationT", bound=Observation)
+SeenT = TypeVar("SeenT", bound=Observation | None)
 
 
 def head_of(net: nn.Module) -> str:
@@ -55,8 +61,10 @@ class Classifier:
         self._normaliser = Normaliser(card.mean, card.std, device)
         self._state: dict[str, Tensor] = {}
         self.norms: list[Norm] = []
+        self.graphs = cache.Graphs(False)
         self.head, self.num_classes = self._probe()
         self.execution = execution
+        self.graphs = cache.Graphs(execution.graphs and cache.suits(self.net, device), self.net)
         if device.type == "cpu":
             use_kernels(self.net)
         layer = self.net.get_submodule(self.head)
@@ -78,6 +86,14 @@ class Classifier:
     def on(self, device: torch.device) -> "Classifier":
         """The same model on a device."""
         return self if device == self.device else Classifier(self.net, self.card, device, self.execution)
+
+    def without_graphs(self) -> "Classifier":
+        """The same network, for a caller that may do anything to it or to its clones."""
+        if not self.graphs.enabled:
+            return self
+        twin = copy.copy(self)
+        twin.graphs = cache.Graphs(False)
+        return twin
 
     @property
     def quick(self) -> "Classifier":
@@ -101,7 +117,7 @@ class Classifier:
             for _, listen in self._listeners:
                 listen(known[1])
             return known[0]
-        return self._counted(self._logits(images))
+        return self._pass(images, None)[0]
 
     @contextmanager
     def together(self, batches: Sequence[Tensor]) -> Iterator[None]:
@@ -118,16 +134,15 @@ class Classifier:
         finally:
             self._known = {}
 
+    @overload
+    def observe(self, images: Tensor) -> tuple[Tensor, Observation]: ...
+
+    @overload
+    def observe(self, images: Tensor, observation: ObservationT) -> tuple[Tensor, ObservationT]: ...
+
     def observe(self, images: Tensor, observation: Observation | None = None) -> tuple[Tensor, Observation]:
-        """Logits with the swapped layers looking at this batch. They store nothing before a commit."""
-        observation = observation or Observation()
-        for norm in self.norms:
-            vars(norm)["observation"] = observation  # a module's own setattr is slow
-        try:
-            return self._counted(self._logits(images, observation)), observation
-        finally:
-            for norm in self.norms:
-                vars(norm)["observation"] = None
+        """Logits with the swapped layers looking at this batch, and what they would store on a commit."""
+        return self._pass(images, observation or Observation())
 
     @contextmanager
     def listening(self, layer: str, listener: Listener) -> Iterator[None]:
@@ -190,6 +205,7 @@ class Classifier:
         twin.net = copy.deepcopy(self.net, {id(t): t for t in tensors if id(t) not in private})
         if norm is not None:
             swap_norms(twin.net, norm, self._folding[1])
+        twin.graphs = cache.Graphs(self.graphs.enabled, twin.net)
         twin.norms = [layer for layer in twin.net.modules() if isinstance(layer, Norm)]
         statistics = {id(buffer) for layer in twin.norms for buffer in layer.buffers()}
         twin._state = {name: twin.net.get_parameter(name) for name in owned}
@@ -242,7 +258,32 @@ class Classifier:
             return None, frozenset()
         twin = copy.copy(self)
         twin.net, twin._folding = found.net, (None, frozenset())
+        twin.graphs = cache.Graphs(self.graphs.enabled)
         return twin, found.sole_readers
+
+    def _pass(self, images: Tensor, observation: SeenT) -> tuple[Tensor, SeenT]:
+        """A graph calls no Python, so the head's listeners hear of its input afterwards."""
+        if not self.graphs.enabled or any(layer != self.head for layer, _ in self._listeners):
+            return self._observed(images, observation, self._listeners), observation
+        logits, observation, inputs = self.graphs(self._heard, images, observation, bool(self._listeners))
+        for (_, listen), x in itertools.product(self._listeners, inputs):
+            listen(x)
+        return logits, observation
+
+    def _heard(self, images: Tensor, observation: SeenT, head: bool) -> tuple[Tensor, SeenT, list[Tensor]]:
+        inputs: list[Tensor] = []
+        logits = self._observed(images, observation, [(self.head, inputs.append)] if head else [])
+        return logits, observation, inputs
+
+    def _observed(self, images: Tensor, observation: Observation | None, listeners: Listeners) -> Tensor:
+        norms = () if observation is None else self.norms
+        for norm in norms:
+            vars(norm)["observation"] = observation  # a module's own setattr is slow
+        try:
+            return self._counted(self._logits(images, listeners))
+        finally:
+            for norm in norms:
+                vars(norm)["observation"] = None
 
     def _counted(self, logits: Tensor) -> Tensor:
         if logits.shape[1] != self.num_classes:
@@ -258,16 +299,16 @@ class Classifier:
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=layout)
 
-    def _logits(self, images: Tensor, observation: Observation | None = None) -> Tensor:
+    def _logits(self, images: Tensor, listeners: Listeners = ()) -> Tensor:
         try:
             x = self._normaliser(images, self._layout)
-            logits = self.execution.run(self.net, x, self._listeners, observation)
+            logits = self.execution.run(self.net, x, listeners)
         except RuntimeError as error:
             # Networks that flatten with .view() only work on contiguous activations.
             if self._layout == torch.contiguous_format or "view size is not compatible" not in str(error):
                 raise
             self._use_layout(torch.contiguous_format)
-            return self._logits(images, observation)
+            return self._logits(images, listeners)
         if not isinstance(logits, Tensor) or logits.numel() != logits.shape[:2].numel():
             found = f"shape {list(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
             raise AdapterError(f"The model must return logits of shape [N, classes], not {found}.")

@@ -1,8 +1,4 @@
-"""Passes through torch.compile, which on a GPU are replayed as CUDA graphs.
-
-A replay writes over the results of the last, so all that a pass gives is copied out. Only the activations
-that a backward pass needs must stay, and a step lasts until `release` says that none are needed.
-"""
+"""Passes through torch.compile, which fuses their kernels."""
 
 import functools
 import logging
@@ -13,45 +9,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stream_adapters.parts.norms import Observation
-
 MOST_GRAPHS = 64  # Kinds of pass that one process compiles. After that it runs eagerly.
 _HOOK_KEY = -1  # The compiler tells hooks apart by their keys, and torch gives each registration a new one.
 
 _heard: list[tuple[nn.Module, Tensor]] = []
 _lock = threading.Lock()
-_holds_activations = threading.Event()
 _refused: set[tuple[type[nn.Module], ...]] = set()  # networks, by their layers' types
 
 
-def release() -> None:
-    """No pass made so far will be differentiated."""
-    _holds_activations.clear()
-
-
-def run(
-    net: nn.Module, x: Tensor, taps: Collection[str], observation: Observation | None
-) -> tuple[Any, dict[str, list[Tensor]]]:
+def run(net: nn.Module, x: Tensor, taps: Collection[str]) -> tuple[Any, dict[str, list[Tensor]]]:
     """The network's output, and the inputs of the layers named in `taps`."""
     layers = {name: net.get_submodule(name) for name in taps}
     with _lock:
-        if not _holds_activations.is_set():
-            torch.compiler.cudagraph_mark_step_begin()
         for layer in layers.values():
             layer._forward_pre_hooks[_HOOK_KEY] = _hear
         try:
             output = _compiled_or_eager(net, x)
-            inputs = {name: [x.clone() for by, x in _heard if by is layers[name]] for name in taps}
+            inputs = {name: [x for by, x in _heard if by is layers[name]] for name in taps}
         finally:
             _heard.clear()
             for layer in layers.values():
                 del layer._forward_pre_hooks[_HOOK_KEY]
-        if observation is not None:
-            observation.copy_out()
-        if isinstance(output, Tensor):
-            if output.requires_grad:
-                _holds_activations.set()
-            output = output.clone()
     return output, inputs
 
 
@@ -66,11 +44,9 @@ def forward(net: nn.Module, x: Tensor) -> Any:
 
 
 @functools.cache
-def _compiled(graphs: bool) -> Callable[[nn.Module, Tensor], Any]:
+def _compiled() -> Callable[[nn.Module, Tensor], Any]:
     # A pass that is compiled in pieces is slower than an eager one.
-    whole = torch.compile(
-        forward, fullgraph=True, options={"triton.cudagraphs": graphs, "size_asserts": False}
-    )
+    whole = torch.compile(forward, fullgraph=True, options={"size_asserts": False})
     settings = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS, skip_nnmodule_hook_guards=False)
     return settings(whole)  # type: ignore[no-any-return]
 
@@ -79,7 +55,7 @@ def _compiled_or_eager(net: nn.Module, x: Tensor) -> Any:
     if _refused and tuple(map(type, net.modules())) in _refused:
         return forward(net, x)
     try:
-        return _compiled(x.is_cuda)(net, x)
+        return _compiled()(net, x)
     except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
         reason = str(error).strip().partition("\n")[0]
     output = forward(net, x)  # if this fails too, the compiler was not at fault

@@ -1,4 +1,4 @@
-"""How a network's passes are run: eagerly or compiled, in float32 or in mixed precision."""
+"""How a network's passes are run: eagerly, compiled or as CUDA graphs, in float32 or in mixed precision."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from stream_adapters.errors import AdapterError
 from stream_adapters.models import compiled
-from stream_adapters.parts.norms import Observation
 
 Precision = Literal["float32", "bfloat16"]
 Listener = Callable[[Tensor], None]
+Listeners = Sequence[tuple[str, Listener]]
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Execution:
 
     precision: str = "float32"
     compile: bool = False
+    graphs: bool = False
 
     def __post_init__(self) -> None:
         if self.precision not in get_args(Precision):
@@ -32,24 +33,12 @@ class Execution:
         if self.precision == "bfloat16" and device.type == "cuda" and not torch.cuda.is_bf16_supported(False):
             raise AdapterError(f"{torch.cuda.get_device_name(device)} has no bfloat16. Use float32.")
 
-    def upload(self, images: Tensor, device: torch.device) -> Tensor:
-        """Channels-last images on the device. Through pinned memory, the host need not wait for the copy."""
-        pinned = self.compile and images.is_cpu and device.type == "cuda"
-        images = images.contiguous(memory_format=torch.channels_last).pin_memory() if pinned else images
-        return images.to(device, memory_format=torch.channels_last, non_blocking=pinned)
-
-    def run(
-        self,
-        net: nn.Module,
-        x: Tensor,
-        listeners: Sequence[tuple[str, Listener]],
-        observation: Observation | None,
-    ) -> Any:
+    def run(self, net: nn.Module, x: Tensor, listeners: Listeners) -> Any:
         """The network's output. Each listener is given the input of the layer that it names."""
         mixed = self.precision == "bfloat16"
         if self.compile:
             with torch.autocast(x.device.type, torch.bfloat16, mixed):
-                output, inputs = compiled.run(net, x, {name for name, _ in listeners}, observation)
+                output, inputs = compiled.run(net, x, {name for name, _ in listeners})
             for name, listen in listeners:
                 for each in inputs[name]:
                     listen(each.float())

@@ -24,23 +24,24 @@ class Recent(nn.Module):
         self.register_buffer("mean", torch.zeros(width, device=device))
         self.register_buffer("weight", torch.zeros((), device=device))
 
-    def including(self, values: Tensor, frames: float | None = None) -> Tensor:
+    def including(self, values: Tensor, frames: Tensor | float | None = None) -> Tensor:
         """What the mean would be with these rows, which may be a sample of `frames`. Changes nothing."""
         return self._blend(values, frames)[0]
 
-    def add(self, values: Tensor, frames: float | None = None) -> None:
-        self.mean, self.weight = self._blend(values, frames)
+    def add(self, values: Tensor, frames: Tensor | float | None = None) -> None:
+        torch._foreach_copy_([self.mean, self.weight], list(self._blend(values, frames)))
 
     def filled(self, frames: int = 0) -> float:
         """From 0 to 1: how much of the memory has been used, with this many frames more."""
         return 1 - (1 - float(self.weight)) * math.exp(-frames / self.memory)
 
     def clear(self) -> None:
-        self.mean, self.weight = torch.zeros_like(self.mean), torch.zeros_like(self.weight)
+        torch._foreach_zero_([self.mean, self.weight])
 
-    def _blend(self, values: Tensor, frames: float | None) -> tuple[Tensor, Tensor]:
-        rate = 1 - math.exp(-(frames or len(values)) / self.memory)
-        weight = self.weight * (1 - rate) + rate
+    def _blend(self, values: Tensor, frames: Tensor | float | None) -> tuple[Tensor, Tensor]:
+        kept = math.e ** ((len(values) if frames is None else frames) / -self.memory)
+        rate = 1 - kept
+        weight = self.weight * kept + rate
         return self.mean.lerp(values.mean(0), rate / weight), weight
 
 

@@ -19,7 +19,8 @@ class Familiarity(nn.Module):
 
     def __init__(self, source: Classifier) -> None:
         super().__init__()
-        self.name, self.mean, self.unit = "", torch.zeros(1, device=source.device), torch.ones(1)
+        self.name = ""
+        self.mean, self.unit = torch.zeros(1, device=source.device), torch.ones(1, device=source.device)
         for name, layer in batch_norms(source.net)[:1]:
             assert layer.running_mean is not None and layer.running_var is not None
             self.name, self.mean, self.unit = name, layer.running_mean, layer.running_var + layer.eps

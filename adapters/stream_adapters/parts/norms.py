@@ -36,14 +36,6 @@ class Observation:
         if last := dict(zip(self.targets, self.values, strict=True)):  # a layer may have run twice
             torch._foreach_copy_(list(last), list(last.values()))
 
-    def copy_out(self) -> None:
-        """Take copies of what a pass put here, whose memory is about to be used again."""
-        self.values = copies(self.values)
-
-
-def copies(tensors: list[Tensor]) -> list[Tensor]:
-    return list(torch._foreach_mul(tensors, 1)) if tensors else []
-
 
 class Norm(nn.Module):
     """Stands in for a 2-D BatchNorm under the same tensor names, and keeps timm's fused activation."""

@@ -23,21 +23,21 @@ class Pace(nn.Module):
         self.alike = Recent(1, MEMORY, device)
         self.register_buffer("last", torch.zeros(1, SIDE * SIDE, device=device))
 
-    def forward(self, images: Tensor) -> tuple[float, Tensor]:
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The number of independent frames that one of these counts for, and their thumbnails."""
         small = F.adaptive_avg_pool2d(images[:, 1].float(), SIDE).flatten(1)
         thumbnails = F.normalize(small - small.mean(1, keepdim=True))
-        share = float(self.alike.including(self._alike(thumbnails)))
-        video = min(max((share - VIDEO[0]) / (VIDEO[1] - VIDEO[0]), 0), 1)
+        share = self.alike.including(self._alike(thumbnails))[0]
+        video = ((share - VIDEO[0]) / (VIDEO[1] - VIDEO[0])).clamp_(0, 1)
         return 1 - video * (1 - SLOWEST), thumbnails
 
     def update(self, thumbnails: Tensor) -> None:
         self.alike.add(self._alike(thumbnails))
-        self.last = thumbnails[-1:].clone()
+        self.last.copy_(thumbnails[-1:])
 
     def forget(self) -> None:
         """The next frame is not a neighbour of the last."""
-        self.last = torch.zeros_like(self.last)
+        self.last.zero_()
 
     def _alike(self, thumbnails: Tensor) -> Tensor:
         before = torch.cat([self.last, thumbnails[:-1]])

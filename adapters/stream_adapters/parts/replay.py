@@ -109,13 +109,13 @@ class Replay:
         kept = {slot: row for slot, row in zip(slots, rows, strict=True) if slot is not None}
         if kept:
             where, taken = list(kept), list(kept.values())
-            self.frames.put(where, images[taken])
+            self.frames.put_chosen(slots, images[rows.start : rows.stop])
             self.born[where] = torch.tensor(taken) + (self.offered - rows.start)
             index = sent(where, self._device)
             self.keys.index_fill_(0, index, 0)
             self.bounds.index_fill_(0, index, -torch.inf)
             if labels is not None:
-                self.labels[index] = labels[taken]
+                self.labels[index] = labels[sent(taken, self._device)]
         self.offered += len(rows)
 
     def _clear(self) -> None:

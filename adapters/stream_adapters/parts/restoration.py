@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stream_adapters.device import sent
+from stream_adapters.graphs.recording import keep_alive
 from stream_adapters.models.kernels import linear
 from stream_adapters.parts.contest import Recent
 
@@ -41,14 +41,16 @@ class Restorer(nn.Module):
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self.levels = Recent(len(NATURAL), MEMORY, device)
+        self._natural = torch.tensor(NATURAL, device=device)
 
-    def forward(self, images: Tensor, pace: float = 1) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, pace: Tensor | float = 1) -> tuple[Tensor, Tensor]:
         """Restored images in [0, 1], for uint8 ones, and the spectrum of each before filtering."""
         basis = _basis(images.shape[2], images.shape[3], images.device)
+        keep_alive(basis)
         waves = _waves(despeckled(images.contiguous()), basis)
         own = _levels(waves, basis)
         stream = self.levels.including(own, pace * len(own))
-        log_gain = _log_gain(stream + F.softshrink(own - stream, CONTENT), basis)
+        log_gain = _log_gain(stream + F.softshrink(own - stream, CONTENT), self._natural, basis)
         waves *= (log_gain @ basis.bands).exp_().view(-1, 1, *waves.shape[2:])
         # A frame whose contrast is stretched is also centred, or a dark one would be clipped.
         root_area = math.sqrt(waves.shape[2] * waves.shape[3])
@@ -56,12 +58,12 @@ class Restorer(nn.Module):
         waves[:, :, 0, 0] += off_centre * (1 - (-log_gain[:, :1].clamp_min(0)).exp())
         return _transformed(waves, basis.rows.T, basis.columns.T).clamp_(0, 1), own
 
-    def strangeness(self, levels: Tensor, pace: float) -> Tensor:
+    def strangeness(self, levels: Tensor, pace: Tensor | float) -> Tensor:
         """How far the stream, with these frames, is from NATURAL: the root mean square over the bands."""
         stream = self.levels.including(levels, pace * len(levels))
-        return (stream - sent(NATURAL, levels.device)).square().mean().sqrt()
+        return (stream - self._natural).square().mean().sqrt()
 
-    def update(self, levels: Tensor, pace: float) -> None:
+    def update(self, levels: Tensor, pace: Tensor | float) -> None:
         self.levels.add(levels, pace * len(levels))
 
 
@@ -103,9 +105,9 @@ def _levels(waves: Tensor, basis: _Basis) -> Tensor:
     return (power @ basis.weights + 1e-7 * basis.white).log()
 
 
-def _log_gain(levels: Tensor, basis: _Basis) -> Tensor:
+def _log_gain(levels: Tensor, natural: Tensor, basis: _Basis) -> Tensor:
     """Per band: what brings the power back to NATURAL, less what would only bring up noise."""
-    excess = levels - sent(NATURAL, levels.device)
+    excess = levels - natural
     # Strong contrast is no fault: a band is only turned down if it stands above the middle ones.
     ceiling = excess[:, 2:4].mean(1, keepdim=True).clamp_min(0) + TOLERANCE
     lacking = (excess.clamp_min(-TOLERANCE).minimum(ceiling) - excess) / 2

@@ -5,7 +5,7 @@ The shift wanders quickly and the offsets slowly. Frames are normalised with the
 classes would have now, so a run of one class keeps its signal.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from stream_adapters.models.classifier import Classifier
 from stream_adapters.parts.moments import instance_moments, scale_shift
-from stream_adapters.parts.norms import Norm, Observation, copies
+from stream_adapters.parts.norms import Norm, Observation
 
 # Variances are in units of a class offset's. Shallow layers see the shift, and deep ones the class.
 SHIFT_VARIANCE = (0.5, 0.05)  # in the first layer and in the last
@@ -31,16 +31,13 @@ MAX_LOG_RATIO = 5.0
 class Reading(Observation):
     """One pass. Each layer finds its part of `guesses`, and adds what it saw."""
 
-    frame_variance: float
+    frame_variance: Tensor | float
     decay: Tensor
     covariance: Tensor
     guesses: tuple[Tensor, ...]
     layers: list[int] = field(default_factory=list)
     means: list[Tensor] = field(default_factory=list)
     spreads: list[Tensor] = field(default_factory=list)
-
-    def copy_out(self) -> None:
-        self.means, self.spreads = copies(self.means), copies(self.spreads)
 
 
 class TrackedNorm(Norm):
@@ -112,7 +109,7 @@ class ShiftTracker(nn.Module):
             self.register_buffer(name, constant, persistent=False)
         self.to(source.device)
 
-    def forward(self, images: Tensor, pace: float = 1) -> tuple[Tensor, Reading]:
+    def forward(self, images: Tensor, pace: Tensor | float = 1) -> tuple[Tensor, Reading]:
         """Logits, changing nothing. Each layer guesses that the batch has the classes of the last frames."""
         decay = (-pace * len(images) / self.memory).exp()
         covariance = self.prior + decay[:, None] * decay * (self.covariance - self.prior)
@@ -129,18 +126,20 @@ class ShiftTracker(nn.Module):
             covariance=covariance,
             guesses=guesses.split_with_sizes(self._widths, 1),
         )
-        return self.model.observe(images, reading)[0], reading
+        logits, reading = self.model.observe(images, reading)
+        return logits, replace(reading, guesses=())
 
     def update(self, reading: Reading, classes: Tensor) -> None:
         """Split what the layers saw between the shift and the offsets of these classes."""
-        design = F.pad(F.one_hot(classes % self.slots, self.slots).float(), (1, 0), value=1)
+        slots = classes[:, None] % self.slots == torch.arange(self.slots, device=classes.device)
+        design = F.pad(slots.float(), (1, 0), value=1)
         precision = (
             torch.linalg.inv_ex(reading.covariance).inverse + design.T @ design / reading.frame_variance
         )
         covariance = torch.linalg.inv_ex(precision).inverse
-        self.covariance = (covariance + covariance.mT) / 2
+        self.covariance.copy_((covariance + covariance.mT) / 2)
         last = design[-MIX_MEMORY:]
-        self.recent = self.recent.lerp(last.mean(0), len(last) / MIX_MEMORY)
+        self.recent.lerp_(last.mean(0), len(last) / MIX_MEMORY)
         # A network may fold frames and patches together. Such a layer tells nothing of the frames.
         read = zip(reading.layers, reading.means, reading.spreads, strict=True)
         seen = {index: (mean, spread) for index, mean, spread in read if len(mean) == len(classes)}

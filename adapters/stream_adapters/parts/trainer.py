@@ -33,7 +33,7 @@ class Trainer:
         if not self.parameters:
             raise AdapterError("It trains normalisation layers' scales and shifts, and there are none.")
         # The fused kernel walks memory, so a tensor and its gradient must have one layout. Vectors have.
-        fused = all(parameter.ndim == 1 and parameter.is_cpu for parameter in self.parameters)
+        fused = all(parameter.ndim == 1 for parameter in self.parameters)
         self._optimizer = (
             torch.optim.Adam(self.parameters, lr, foreach=not fused, fused=fused)
             if optimizer == "adam"
