@@ -14,11 +14,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stream_adapters.graphs.cache import Graphs
 from stream_adapters.learner import Answer, Learner
 from stream_adapters.options import Options, option
 from stream_adapters.parts.values import Values
 
 _MOST_ITERATIONS = 100
+_ROUND = 5  # Iterations for each look at the energy, which waits for a GPU.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,7 @@ class Lame(Learner[LameOptions]):
     def build(self) -> None:
         self.model = self.source
         self.past = self.keep("past", Values(self.source.device, probs=None, features=None))
+        self._graphs = Graphs(self.source.graphs.enabled)
 
     def answer(self, images: Tensor) -> Answer:
         with self.model.features() as found:
@@ -49,7 +52,7 @@ class Lame(Learner[LameOptions]):
             seen = {name: torch.cat([self.past[name], now])[-window:] for name, now in seen.items()}
         logits = (seen["probs"] + 1e-10).log()
         if len(logits) > 1:
-            logits = _refined(logits, self._affinity(seen["features"]))
+            logits = self._refined(logits, self._graphs(self._affinity, seen["features"]))
         return Answer(logits[-count:], features=found[-1], work=seen)
 
     def update(self, images: Tensor, answer: Answer) -> int:
@@ -71,15 +74,23 @@ class Lame(Learner[LameOptions]):
         width = distances.kthvalue(min(self.options.neighbours, len(features))).values.mean()
         return (-0.5 * (distances / width.clamp_min(1e-5)).square()).exp()
 
+    def _refined(self, evidence: Tensor, affinity: Tensor) -> Tensor:
+        """The log-probabilities at which the bound optimisation's energy settles."""
+        probs, before = evidence.softmax(1), torch.inf
+        for start in range(0, _MOST_ITERATIONS, _ROUND):
+            probs, steps, energies = self._graphs(_iterated, evidence, affinity, probs)
+            for iteration, (logits, energy) in enumerate(zip(steps, energies.tolist(), strict=True), start):
+                if iteration > 1 and abs(energy - before) <= 1e-8 * abs(before):
+                    return logits.log_softmax(1)
+                before = energy
+        return steps[-1].log_softmax(1)
 
-def _refined(evidence: Tensor, affinity: Tensor) -> Tensor:
-    """The log-probabilities at which the bound optimisation's energy settles."""
-    probs, before = evidence.softmax(1), torch.inf
-    for iteration in range(_MOST_ITERATIONS):
-        logits = evidence + affinity @ probs
+
+def _iterated(evidence: Tensor, affinity: Tensor, probs: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
+    """The probabilities after a round, then the logits and the energy of each of its iterations."""
+    steps, energies = [], []
+    for _ in range(_ROUND):
+        steps.append(logits := evidence + affinity @ probs)
         probs = logits.softmax(1)
-        energy = (probs * (probs.clamp_min(1e-20).log() - logits)).sum().item()
-        if iteration > 1 and abs(energy - before) <= 1e-8 * abs(before):
-            break
-        before = energy
-    return logits.log_softmax(1)
+        energies.append((probs * (probs.clamp_min(1e-20).log() - logits)).sum())
+    return probs, steps, torch.stack(energies)

@@ -25,6 +25,15 @@ def lr_option(default: float, imagenet: float | None = None) -> float:
     return option(default, "Learning rate.", imagenet=imagenet)
 
 
+def _kernels(parameters: Sequence[Tensor]) -> dict[str, Any]:
+    return {"fused" if all(each.is_cuda or each.ndim == 1 for each in parameters) else "foreach": True}
+
+
+def _laid_out(tensor: Tensor, parameter: Tensor) -> Tensor:
+    """The fused kernel walks memory, so a parameter, its gradient and its moments must have one layout."""
+    return tensor if tensor.stride() == parameter.stride() else torch.empty_like(parameter).copy_(tensor)
+
+
 class Trainer:
     """Optimises the parameters that a classifier owns."""
 
@@ -32,10 +41,8 @@ class Trainer:
         self.parameters = model.parameters
         if not self.parameters:
             raise AdapterError("It trains normalisation layers' scales and shifts, and there are none.")
-        # The fused kernel walks memory, so a tensor and its gradient must have one layout. Vectors have.
-        fused = all(parameter.ndim == 1 for parameter in self.parameters)
         self._optimizer = (
-            torch.optim.Adam(self.parameters, lr, foreach=not fused, fused=fused)
+            torch.optim.Adam(self.parameters, lr, **_kernels(self.parameters))
             if optimizer == "adam"
             else torch.optim.SGD(
                 self.parameters, lr, momentum=0.9, nesterov=optimizer == "nesterov", foreach=True
@@ -47,7 +54,7 @@ class Trainer:
 
     def apply(self, gradients: tuple[Tensor, ...]) -> None:
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
-            parameter.grad = gradient.contiguous() if gradient.ndim == 1 else gradient
+            parameter.grad = _laid_out(gradient, parameter)
         self._optimizer.step()
         self._optimizer.zero_grad()
 
@@ -59,7 +66,13 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take the moments and keep this trainer's own settings."""
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": copy.deepcopy(state)})
+        moments = {
+            key: each | {"step": each["step"].cpu()} if "step" in each else each
+            for key, each in state.items()
+        }
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": copy.deepcopy(moments)})
+        for parameter, own in self._optimizer.state.items():
+            own.update({name: _laid_out(each, parameter) for name, each in own.items() if each.ndim > 2})
 
 
 class RelativeTrainer(Trainer):
@@ -82,7 +95,7 @@ class RelativeTrainer(Trainer):
             groups.setdefault(2.0 ** round(math.log2(size)), []).append(weight)
         self._rates = [*(lr * size for size in groups), head_lr]
         self._optimizer = torch.optim.Adam(
-            [{"params": list(g)} for g in (*groups.values(), heads)], foreach=True
+            [{"params": list(g)} for g in (*groups.values(), heads)], **_kernels(self.parameters)
         )
 
     def apply(self, gradients: tuple[Tensor, ...]) -> None:
