@@ -5,7 +5,7 @@
 rates    frames a second through `step`, through `se.run` to Parquet, and from the command to JSON lines
 latency  the median time from a camera's frame to its row, at batch 1, against the learner's own
 streams  twenty files against one, and twenty cameras that send more than can be answered
-cameras  how many 1080p H.264 cameras one core can decode and answer; it needs ffmpeg
+cameras  how many 1080p H.264 cameras the machine can decode and answer; it needs ffmpeg
 start    the time to `--help` and to the first row
 """
 
@@ -196,15 +196,16 @@ class Bench:
         subprocess.run(["ffmpeg", "-v", "error", "-i", original, "-vf", scaled, *coding, clip], check=True)
         looped = ["ffmpeg", "-v", "error", "-stream_loop", "20", "-i", clip, "-c", "copy"]
         subprocess.run([*looped, clip := clip.with_stem("long")], check=True)
-        print(f"| model | cameras a core at {CAMERA_FPS} answers a second | at {ANSWERED_FPS} |")
+        count, cores = self.args.cameras, len(os.sched_getaffinity(0))
+        print(f"| model | cameras at {CAMERA_FPS} answers a second | at {ANSWERED_FPS} |")
         for model in self.args.models:
-            found = [
-                self.through_run(model, [clip] * 4, batch_size=4, fps=fps)
-                / fps
-                / len(os.sched_getaffinity(0))
+            found = (
+                self.through_run(model, [clip] * count, batch_size=count, fps=fps) / fps
                 for fps in (CAMERA_FPS, ANSWERED_FPS)
-            ]
-            print(f"| {model} | {found[0]:.2f} | {found[1]:.2f} |")
+            )
+            print(
+                f"| {model} | {' | '.join(f'{each:.1f}, or {each / cores:.2f} a core' for each in found)} |"
+            )
 
     def start(self) -> None:
         run = ["run", self.photos, "--model", MODELS["resnet18"], "--max-frames", 32]
@@ -233,6 +234,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--models", type=lambda text: text.split(","), default=list(MODELS))
     parser.add_argument("--batches", type=lambda text: list(map(int, text.split(","))), default=[1, 16, 64])
+    parser.add_argument("--cameras", type=int, default=4, help="read at once, and the size of a batch")
     parser.add_argument("--seconds", type=float, default=4, help="for each rate")
     parser.add_argument("--rounds", type=int, default=15, help="of the comparison between Ray and `step`")
     args = parser.parse_intermixed_args()

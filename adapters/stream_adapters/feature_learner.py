@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from stream_adapters.errors import AdapterError
+from stream_adapters.graphs.cache import Graphs
 from stream_adapters.learner import Answer, Images, Learner, Output, autograd, plain_answer
 from stream_adapters.options import Options, option
 from stream_adapters.parts.anchors import ElasticAnchor
@@ -193,6 +194,7 @@ class SelfSupervisedLearner(FeatureLearner[SelfSupervisedOptionsT]):
         widths = [self.source.feature_size] + [options.width] * options.layers
         objective = Objective(options.objective, widths, options.redundancy, self.generator("objective"))
         self.objective = self.keep("objective", objective.to(self.source.device))
+        self._graphs = Graphs(self.source.graphs.enabled, objective)
         return list(objective.parameters())
 
     def generator(self, purpose: str) -> torch.Generator:
@@ -207,11 +209,19 @@ class SelfSupervisedLearner(FeatureLearner[SelfSupervisedOptionsT]):
         """Those of the first views and those of the second."""
         return [self.objective.project(half) for half in features.chunk(2)]
 
+    def compared(self, features: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The objective for the features of `views`, and their `projections`."""
+        return self._graphs(self._compared, features)
+
+    def _compared(self, features: Tensor) -> tuple[Tensor, list[Tensor]]:
+        projections = self.projections(features)
+        return self.objective(*projections), projections
+
     def rehearse(self, rng: random.Random) -> Tensor:
         """The objective on a batch from the memory, whose keys it renews."""
         assert self.memory is not None
         slots = self.memory.sample(self.options.batch, rng)
-        first, second = self.projections(self.model.embed(self.views(self.memory.frames.images[slots], rng)))
+        views = self.views(self.memory.frames.images[slots], rng)
+        loss, (first, second) = self.compared(self.model.embed(views))
         self.memory.describe(slots, first + second)
-        loss: Tensor = self.objective(first, second)
         return loss

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -68,11 +68,11 @@ class Graphs:
     """Calls the methods of one object, and replays those that come again with arguments of the same shapes.
 
     Such a method changes no argument and nothing on the host, and changes its object's tensors only in place.
-    Whatever else it depends on must be among its arguments. Gradients reach the weights of `net` alone.
+    Whatever else it depends on must be among its arguments. Gradients reach those, and the weights of `net`.
     """
 
     def __init__(self, enabled: bool, net: nn.Module | None = None) -> None:
-        self.enabled, self._net = enabled, net
+        self.enabled, self._net = enabled, nn.Module() if net is None else net
         self.recordings: dict[Hashable, Recording] = {}
         self._seen: Counter[Hashable] = Counter()
         self._refused: set[str] = set()
@@ -85,9 +85,10 @@ class Graphs:
         if not self.enabled or name in self._refused or getattr(_process.inside, "call", False):
             return method(*arguments)
         outline, tensors = flatten(arguments)
-        if not _replayable(tensors):
+        if torch.is_inference_mode_enabled() or torch.is_autocast_enabled(tensors[0].device.type):
             return method(*arguments)
-        kind = name, outline, torch.is_grad_enabled(), *[(t.shape, t.stride(), t.dtype) for t in tensors]
+        forms = [(each.shape, each.stride(), each.dtype, each.requires_grad) for each in tensors]
+        kind = name, outline, torch.is_grad_enabled(), *forms
         with _process.lock:
             _process.inside.call = True
             try:
@@ -97,10 +98,12 @@ class Graphs:
 
     @cached_property
     def _weights(self) -> list[Tensor]:
-        return [] if self._net is None else [each for each in self._net.parameters() if each.requires_grad]
+        return [each for each in self._net.parameters() if each.requires_grad]
 
     def _call(self, name: str, kind: Hashable, function: Flat, tensors: list[Tensor]) -> Any:
-        differentiable = torch.is_grad_enabled() and bool(self._weights)
+        differentiable = torch.is_grad_enabled() and any(
+            it.requires_grad for it in (*self._weights, *tensors)
+        )
         pool = _process.pool(tensors[0].device, differentiable)
         if recording := self.recordings.get(key := (kind, pool)):
             return recording(tensors)
@@ -109,7 +112,6 @@ class Graphs:
             return result
         try:
             if differentiable:
-                assert self._net is not None
                 recording = DifferentiableRecording(pool, function, tensors, self._net, self._weights)
             else:
                 recording = Recording(pool, function, tensors, result)
@@ -138,9 +140,3 @@ class Graphs:
             and size <= _process.largest
             and len(_process.recordings) < MOST_GRAPHS
         )
-
-
-def _replayable(tensors: Sequence[Tensor]) -> bool:
-    """A graph knows nothing of the caller's modes, nor of where an argument came from."""
-    modes = torch.is_inference_mode_enabled() or torch.is_autocast_enabled(tensors[0].device.type)
-    return not modes and not any(each.requires_grad for each in tensors)

@@ -38,7 +38,10 @@ class Pool:
     def inputs_like(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Fixed places to copy arguments to, which the pool's graphs share."""
         keys = ((index, each.shape, each.stride(), each.dtype) for index, each in enumerate(tensors))
-        return [self._inputs.setdefault(key, each.clone()) for key, each in zip(keys, tensors, strict=True)]
+        return [
+            self._inputs.setdefault(key, each.detach().clone())
+            for key, each in zip(keys, tensors, strict=True)
+        ]
 
     def record(self, function: Callable[[], Any]) -> tuple[Launch, Any]:
         """Call a function without running its kernels. Its result is where each launch will leave one."""

@@ -45,7 +45,8 @@ class Recording:
         return build(self.outline, self.run(tensors))
 
     def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        torch._foreach_copy_(self._inputs, list(tensors))
+        with torch.no_grad():
+            torch._foreach_copy_(self._inputs, list(tensors))
         self._launch()
         results = self._results.copy()
         for index, copy in zip(self._fresh, _copies([results[i] for i in self._fresh]), strict=True):
@@ -54,20 +55,26 @@ class Recording:
 
 
 class DifferentiableRecording(Recording):
-    """A pass of a network, and the backward pass to its `weights`. Between the two, it holds its pool."""
+    """A pass, and the backward pass to its `weights` and arguments. Between the two, it holds its pool."""
 
     def __init__(
         self, pool: Pool, function: Flat, tensors: Sequence[Tensor], net: nn.Module, weights: list[Tensor]
     ) -> None:
-        self._weights = weights
+        self._weights, leaves = weights, list[Tensor]()
+        self._followed = [index for index, each in enumerate(tensors) if each.requires_grad]
+
+        def from_leaves(given: Sequence[Tensor]) -> Any:
+            given = [each.detach().requires_grad_(i in self._followed) for i, each in enumerate(given)]
+            with _stand_ins(net, weights) as stand_ins:
+                leaves[:] = [*stand_ins, *(given[index] for index in self._followed)]
+                return function(given)
+
         with torch.autograd.set_multithreading_enabled(False):
-            with _stand_ins(net, weights) as leaves:
-                rehearsal = function(tensors)
+            rehearsal = from_leaves(tensors)
             ends = [each for each in flatten(rehearsal)[1] if each.requires_grad]
             self._seeds = [torch.zeros_like(each) for each in ends]
             torch.autograd.grad(ends, leaves, self._seeds, allow_unused=True)
-            with _stand_ins(net, weights) as leaves:
-                super().__init__(pool, function, tensors, rehearsal)
+            super().__init__(pool, from_leaves, tensors, rehearsal)
             self.ends = [index for index, each in enumerate(self._results) if each.requires_grad]
             ends = [self._results[index] for index in self.ends]
             self._launch_back, self._gradients = pool.record(
@@ -78,7 +85,8 @@ class DifferentiableRecording(Recording):
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
         results = self.run(tensors)
-        ends = _Attach.apply(self, [results[index] for index in self.ends], *self._weights)
+        sources = *self._weights, *(tensors[index] for index in self._followed)
+        ends = _Attach.apply(self, [results[index] for index in self.ends], *sources)
         for index, end in zip(self.ends, ends, strict=True):
             results[index] = end
         return build(self.outline, results)

@@ -56,8 +56,7 @@ class Cassle(SelfSupervisedLearner[DistilOptions]):
     def loss(self, images: Tensor, rng: random.Random) -> Tensor:
         views = self.views(images, rng)
         features = self.model.embed(views)
-        projections = self.projections(features)
-        loss: Tensor = self.objective(*projections)
+        loss, projections = self.compared(features)
         if not self.past["exists"]:
             return loss
         first, second = map(

@@ -41,8 +41,7 @@ class Lump(SelfSupervisedLearner[LumpOptions]):
         if len(self.memory):
             past = self.views(self.memory.frames.images[self.memory.sample(len(images), rng)], rng)
             views = past.lerp(views, rng.betavariate(self.options.alpha, self.options.alpha))
-        loss: Tensor = self.objective(*self.projections(self.model.embed(views)))
-        return loss
+        return self.compared(self.model.embed(views))[0]
 
     def after_steps(self, images: Tensor, rng: random.Random) -> None:
         self.memory.offer(images, rng)

@@ -87,8 +87,7 @@ class Vinil(StrategyLearner[VinilOptions], SelfSupervisedLearner[VinilOptions]):
             self.memory.offer(images, rng)
 
     def arriving(self, images: Tensor, rng: random.Random) -> Tensor:
-        loss: Tensor = self.objective(*self.projections(self.model.embed(self.views(images, rng))))
-        return loss
+        return self.compared(self.model.embed(self.views(images, rng)))[0]
 
     def remembered(self, rng: random.Random) -> Tensor:
         return self.rehearse(rng)

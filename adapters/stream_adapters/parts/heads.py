@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stream_adapters.device import sent
 from stream_adapters.labels import Label
 
 COSINE_SCALE = 16
@@ -27,7 +28,7 @@ class GrowingHead:
     def number(self, labels: Sequence[Label]) -> Tensor:
         """Each label's row. `grow` must follow before a new one is used."""
         rows = [self.rows.setdefault(label, len(self.rows)) for label in labels]
-        return torch.tensor(rows, device=self.weight.device)
+        return sent(rows, self.weight.device)
 
     @torch.no_grad()
     def grow(self, features: Tensor, rows: Tensor) -> None:
