@@ -2,8 +2,8 @@
 
     python benchmarks/gpu.py [METHOD...] [--weights FILE] [--stream FILE...] [--only check|time] [--jobs N]
 
-check  the GPU's default path against the CPU
-time   a plain eager float32 loop, then the paths asked for: their speed, waits for the GPU and answers
+check  the GPU, with CUDA graphs, against the CPU
+time   a plain eager float32 loop, then CUDA graphs with each of `--paths`: speed, waits and answers
 
 Without weights, ResNet-20 is random, as ResNet-50 always is. The images are the demo's photographs, or for
 comparing errors those of labelled Parquet streams of CIFAR-10.
@@ -23,7 +23,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -36,7 +35,6 @@ from torch import Tensor, nn
 import stream_adapters as sa
 from stream_adapters.device import pick_device, wait_for
 from stream_adapters.graphs.cache import forget
-from stream_adapters.methods.cotta import PASS_PIXELS
 from stream_adapters.models.cifar_resnet import CifarResNet
 from stream_adapters.parts.memory import resized
 
@@ -54,7 +52,7 @@ CHECKED: dict[str, dict[str, Any]] = {
 TIMED: dict[str, dict[str, Any]] = {"cotta": {"gate": 0.9999}}
 MOST_POINTS = 0.5  # by which a path may change the error
 PATHS: dict[str, dict[str, Any]] = {
-    "default": {},
+    "graphs": {},
     "bfloat16": {"precision": "bfloat16"},
     "compiled": {"compile": True},
     "both": {"precision": "bfloat16", "compile": True},
@@ -106,7 +104,9 @@ def check(name: str, net: nn.Module, images: Tensor, device: torch.device) -> tu
     errors: list[list[float]] = [[], []]
     exact = True
     for guard, batch in ((False, 64), (True, 64), (False, 1), (True, 1)):
-        make = partial(sa.adapt, net, name, size=32, guard=guard, **NORMALISED, **CHECKED.get(name, {}))
+        make = partial(
+            sa.adapt, net, name, size=32, guard=guard, graphs=True, **NORMALISED, **CHECKED.get(name, {})
+        )
         cpu, gpu, moved, resumed = (make(device=where) for where in ("cpu", device, device, device))
         first, second = images.split(256) if batch > 1 else images[:72].split(66)  # long enough to replay
         pairs = [(feed(gpu, first, batch), feed(cpu, first, batch))]
@@ -205,11 +205,10 @@ def timed(args: argparse.Namespace, title: str, turn: str, name: str) -> tuple[s
         torch.cuda.empty_cache()
         fcntl.flock(lock, fcntl.LOCK_EX)
         torch.set_num_threads(args.threads)
-        with patch.dict(PASS_PIXELS, cuda=0):
-            plain = plain_loop(name, net, device, **NORMALISED) if name in PLAIN_LOOPS else make(graphs=False)
-            rows = [measured(plain)]
+        plain = plain_loop(name, net, device, **NORMALISED) if name in PLAIN_LOOPS else make(graphs=False)
+        rows = [measured(plain)]
         for path in paths:
-            rows.append(measured(make(**path)))
+            rows.append(measured(make(**path, graphs=True)))
             forget()
         torch.cuda.empty_cache()
     (expected, slow, _), others = rows[0], rows[1:]
@@ -245,7 +244,7 @@ def main() -> None:
     parser.add_argument("--stream", type=Path, nargs="+", default=[])
     parser.add_argument("--only", choices=["check", "time"])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, help="for the timings")
-    parser.add_argument("--paths", nargs="+", choices=PATHS, default=["default", "both"])
+    parser.add_argument("--paths", nargs="+", choices=PATHS, default=["graphs", "both"])
     parser.add_argument("--batch-size", type=int, choices=[1, 16, 64], default=64, help="for the timings")
     parser.add_argument("--jobs", type=int, default=1, help="methods to check or compile at a time")
     parser.add_argument("--device", type=pick_device, default="cuda")

@@ -63,9 +63,9 @@ def dismiss_helpers() -> None:
         pause(_OMP_PAUSE_SOFT)
 
 
-def upload(images: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Channels-last images on a device. Through pinned memory, the host need not wait for the copy."""
-    if images.is_cpu and device.type == "cuda":
+def upload(images: torch.Tensor, device: torch.device, pinned: bool) -> torch.Tensor:
+    """Channels-last images on a device. Through `pinned` memory, the host need not wait for the copy."""
+    if pinned and images.is_cpu and device.type == "cuda":
         if len(_uploads) == MOST_UPLOADS:
             _uploads[0].synchronize()
         images = torch.empty_like(images, pin_memory=True).copy_(images).to(device, non_blocking=True)

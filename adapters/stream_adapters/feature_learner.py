@@ -118,7 +118,8 @@ class FeatureLearner(Learner[FeatureOptionsT]):
         self.whitening = self.keep("whitening", Whitening(source.feature_size, source.device))
         self.state = self.keep("state", Values(source.device, updates=0, in_task=0, loss=None))
         self.gathered = self.keep("gathered", FrameStore(options.batch, source.device))
-        trainer = RelativeTrainer(self.weights, options.lr, self.build_parts(), options.head_lr)
+        heads = self.build_parts()
+        trainer = RelativeTrainer(self.weights, options.lr, heads, options.head_lr, source.graphs.enabled)
         self.trainer = self.keep("trainer", trainer)
 
     def answer(self, images: Tensor) -> Answer:

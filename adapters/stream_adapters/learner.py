@@ -297,7 +297,7 @@ class Learner(ABC, Generic[OptionsT]):
                 f"Images must be uint8 RGB of shape [N, 3, H, W] with N from 1, not {images.dtype} of shape "
                 f"{list(images.shape)}. The learner scales and normalises them itself."
             )
-        batch = upload(images, self.source.device)
+        batch = upload(images, self.source.device, pinned=self.source.execution.graphs)
         return batch if self.source.card.size is None else resized(batch, self.source.card.size)
 
     def _output(self, answer: Answer) -> Output:

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from stream_adapters import adapt, find_method, method_names
 from stream_adapters.graphs import cache
@@ -85,6 +85,7 @@ def process(monkeypatch):
 
 
 def make(method, net=None, **keywords):
+    keywords = {"graphs": True} | keywords
     return adapt(
         net or tiny_net(), method, size=12, device=DEVICE, **PLAIN, **QUICKER.get(method, {}), **keywords
     )
@@ -203,3 +204,12 @@ def test_a_graph_keeps_what_it_took_from_a_cache():
     rows = weakref.ref(restoration._basis(12, 12, learner.accept(frames(1)).device).bands)
     restoration._basis.cache_clear()
     assert rows() is not None and any(each._kept for each in learner._graphs.recordings.values())
+
+
+@pytest.mark.parametrize("method", ["tent", "cotta", "vinil"])
+@pytest.mark.parametrize("graphs", [False, True])
+def test_a_state_continues_with_the_other_setting_whatever_its_layout(method, graphs):
+    played(first := make(method, graphs=graphs), [64] * 2)
+    second = make(method, graphs=not graphs)
+    second.load_state_dict(tree_map_only(torch.Tensor, lambda it: it.cpu().contiguous(), first.state_dict()))
+    assert_near(played(second), played(first))

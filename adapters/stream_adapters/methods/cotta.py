@@ -81,7 +81,8 @@ class Cotta(BatchLearner[CottaOptions]):
     def _over_views(self, pixels: Tensor) -> Tensor:
         """Small views share a pass, in which each keeps its own statistics."""
         options, rng, total = self.options, self.rng("views"), []
-        together = max(1, PASS_PIXELS[pixels.device.type] // pixels[:, 0].numel())
+        room = PASS_PIXELS[pixels.device.type] if pixels.is_cpu or self.source.execution.graphs else 0
+        together = max(1, room // pixels[:, 0].numel())
         for done in range(0, options.views, together):
             count = min(together, options.views - done)
             joined = views(pixels, options.augment, rng, count)

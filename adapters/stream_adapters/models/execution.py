@@ -19,7 +19,10 @@ Listeners = Sequence[tuple[str, Listener]]
 
 @dataclass(frozen=True)
 class Execution:
-    """`bfloat16` is for the network's products alone: weights, statistics and logits stay float32."""
+    """`bfloat16` is for the network's products alone: weights, statistics and logits stay float32.
+
+    With `graphs`, a GPU also gets pinned copies, fused Adam and CoTTA's views in few passes.
+    """
 
     precision: str = "float32"
     compile: bool = False

@@ -25,10 +25,6 @@ def lr_option(default: float, imagenet: float | None = None) -> float:
     return option(default, "Learning rate.", imagenet=imagenet)
 
 
-def _kernels(parameters: Sequence[Tensor]) -> dict[str, Any]:
-    return {"fused" if all(each.is_cuda or each.ndim == 1 for each in parameters) else "foreach": True}
-
-
 def _laid_out(tensor: Tensor, parameter: Tensor) -> Tensor:
     """The fused kernel walks memory, so a parameter, its gradient and its moments must have one layout."""
     return tensor if tensor.stride() == parameter.stride() else torch.empty_like(parameter).copy_(tensor)
@@ -41,8 +37,9 @@ class Trainer:
         self.parameters = model.parameters
         if not self.parameters:
             raise AdapterError("It trains normalisation layers' scales and shifts, and there are none.")
+        fused = model.graphs.enabled or all(each.ndim == 1 and each.is_cpu for each in self.parameters)
         self._optimizer = (
-            torch.optim.Adam(self.parameters, lr, **_kernels(self.parameters))
+            torch.optim.Adam(self.parameters, lr, foreach=not fused, fused=fused)
             if optimizer == "adam"
             else torch.optim.SGD(
                 self.parameters, lr, momentum=0.9, nesterov=optimizer == "nesterov", foreach=True
@@ -86,7 +83,12 @@ class RelativeTrainer(Trainer):
     LEAST_SIZE = 0.01
 
     def __init__(
-        self, backbone: Sequence[nn.Parameter], lr: float, heads: Sequence[nn.Parameter], head_lr: float
+        self,
+        backbone: Sequence[nn.Parameter],
+        lr: float,
+        heads: Sequence[nn.Parameter],
+        head_lr: float,
+        fused: bool = False,
     ) -> None:
         self.parameters = [*backbone, *heads]
         groups: dict[float, list[nn.Parameter]] = {}
@@ -95,7 +97,7 @@ class RelativeTrainer(Trainer):
             groups.setdefault(2.0 ** round(math.log2(size)), []).append(weight)
         self._rates = [*(lr * size for size in groups), head_lr]
         self._optimizer = torch.optim.Adam(
-            [{"params": list(g)} for g in (*groups.values(), heads)], **_kernels(self.parameters)
+            [{"params": list(g)} for g in (*groups.values(), heads)], foreach=not fused, fused=fused
         )
 
     def apply(self, gradients: tuple[Tensor, ...]) -> None:
