@@ -146,9 +146,7 @@ class ModelSettings(Settings):
     device: str = setting("auto", "auto, cpu, cuda or cuda:N.", metavar="DEVICE")
     precision: str = setting("float32", "float32, or bfloat16 where the hardware has it.", metavar="TYPE")
     compile: bool = setting(False, "Compile the model's passes: a slow start, then faster.", bool)
-    graphs: bool = setting(
-        True, "On a GPU, replay passes as CUDA graphs. On by default.", bool, flag="--graphs/--no-graphs"
-    )
+    graphs: bool = setting(False, "On a GPU, replay passes as CUDA graphs.", bool)
     ray: bool | str = setting(True, "Join this Ray cluster instead of starting one.", metavar="ADDRESS")
 
     def __post_init__(self) -> None:

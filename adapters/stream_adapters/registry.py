@@ -124,7 +124,7 @@ def adapt(
     teach: bool = False,
     precision: Precision = "float32",
     compile: bool = False,
-    graphs: bool = True,
+    graphs: bool = False,
     **options: object,
 ) -> Learner[Any]:
     """A learner on a copy of `model`, which is left untouched.
@@ -134,7 +134,7 @@ def adapt(
     class 1. The device is the model's own by default. `guard` wraps the learner in a `Guard`.
     With `teach`, a label with a new name adds a class; see `Teachable`.
     `precision="bfloat16"` and `compile` trade exactness and a slow start for speed; see docs/speed.md.
-    On a GPU, passes are replayed as CUDA graphs unless `graphs` is false; see docs/gpu.md.
+    With `graphs`, a GPU replays passes as CUDA graphs; see docs/gpu.md.
     Other keywords are the method's options.
     """
     if not isinstance(model, nn.Module):
