@@ -107,7 +107,7 @@ def test_the_tracker_follows_a_shift_but_not_a_run_of_one_class():
     def estimate(classes, shift, batches):
         for _ in range(batches):
             _, reading = tracker(noise + ((classes - 4.5) / 4 + shift).view(-1, 1, 1, 1))
-            tracker.update(reading, classes)
+            tracker.update(reading, tracker.weigh(reading, classes))
         return float(tracker.even @ tracker.effects[:, 0].mean(1))
 
     assert estimate(torch.arange(50) % 10, 0.0, 20) == pytest.approx(0, abs=0.05)

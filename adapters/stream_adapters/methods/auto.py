@@ -98,7 +98,8 @@ class Auto(Learner[AutoOptions]):
 
     def update(self, images: Tensor, answer: Answer) -> int:
         work, self.last["logits"], filter_state = answer.work
-        self._graphs(self._follow, work, answer.smoothed)
+        assert answer.smoothed is not None
+        self._graphs(self._follow, work, self.tracker.weigh(work.reading, answer.smoothed))
         self.filter.load_state_dict(filter_state)
         return 1
 
@@ -120,12 +121,12 @@ class Auto(Learner[AutoOptions]):
         answer = Answer(logits, features=plain.features, work=work, evidence=evidence)
         return answer, both[:, -1:].nan_to_num(0, 0, 0)
 
-    def _follow(self, work: Work, classes: Tensor) -> None:
+    def _follow(self, work: Work, design: Tensor) -> None:
         self.pace.update(work.thumbnails)
         self.restorer.update(work.levels, work.pace)
-        self.tracker.update(work.reading, classes)
-        self.familiarity.update(work.first_layer, len(classes))
-        self.contest.add(work.comparison, work.pace * len(classes))
+        self.tracker.update(work.reading, design)
+        self.familiarity.update(work.first_layer, len(design))
+        self.contest.add(work.comparison, work.pace * len(design))
 
     def _mixed(self, frozen: Tensor, adapted: Tensor, weight: Tensor) -> Tensor:
         mixed = frozen.lerp(adapted, weight) if self.options.contest else adapted

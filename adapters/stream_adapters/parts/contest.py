@@ -39,7 +39,8 @@ class Recent(nn.Module):
         torch._foreach_zero_([self.mean, self.weight])
 
     def _blend(self, values: Tensor, frames: Tensor | float | None) -> tuple[Tensor, Tensor]:
-        kept = math.e ** ((len(values) if frames is None else frames) / -self.memory)
+        age = (len(values) if frames is None else frames) / -self.memory
+        kept = age.exp() if isinstance(age, Tensor) else math.exp(age)
         rate = 1 - kept
         weight = self.weight * kept + rate
         return self.mean.lerp(values.mean(0), rate / weight), weight

@@ -129,8 +129,8 @@ class ShiftTracker(nn.Module):
         logits, reading = self.model.observe(images, reading)
         return logits, replace(reading, guesses=())
 
-    def update(self, reading: Reading, classes: Tensor) -> None:
-        """Split what the layers saw between the shift and the offsets of these classes."""
+    def weigh(self, reading: Reading, classes: Tensor) -> Tensor:
+        """Count these frames in the covariance; pass the result to `update`. Inverses may wait for a GPU."""
         slots = classes[:, None] % self.slots == torch.arange(self.slots, device=classes.device)
         design = F.pad(slots.float(), (1, 0), value=1)
         precision = (
@@ -138,15 +138,19 @@ class ShiftTracker(nn.Module):
         )
         covariance = torch.linalg.inv_ex(precision).inverse
         self.covariance.copy_((covariance + covariance.mT) / 2)
+        return design
+
+    def update(self, reading: Reading, design: Tensor) -> None:
+        """Split what the layers saw between the shift and the offsets of the frames' classes."""
         last = design[-MIX_MEMORY:]
         self.recent.lerp_(last.mean(0), len(last) / MIX_MEMORY)
         # A network may fold frames and patches together. Such a layer tells nothing of the frames.
         read = zip(reading.layers, reading.means, reading.spreads, strict=True)
-        seen = {index: (mean, spread) for index, mean, spread in read if len(mean) == len(classes)}
+        seen = {index: (mean, spread) for index, mean, spread in read if len(mean) == len(design)}
         if not seen:
             return
         filled = [
-            seen.get(index) or design.new_ones(2, len(classes), width)
+            seen.get(index) or design.new_ones(2, len(design), width)
             for index, width in enumerate(self._widths)
         ]
         mean, spread = (torch.cat(parts, 1) for parts in zip(*filled, strict=True))
