@@ -17,11 +17,11 @@ from unittest.mock import DEFAULT, patch
 
 import psutil
 import ray
-from ray._private import node, ray_constants, utils
+from ray._private import node, ray_constants, utils, worker
 from ray._private.authentication_test_utils import reset_auth_token_state
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from stream_engine.errors import UsageError
+from stream_engine.errors import RunError, UsageError
 from stream_engine.runtime.scratch import scratch_folder
 
 LOOPBACK = ("127.0.0.1", "localhost")
@@ -45,6 +45,13 @@ def ray_session(address: str | bool) -> Iterator[str | None]:
         with _own_sigterm_handler():
             folder = stack.enter_context(_joined(address) if isinstance(address, str) else _private())
         yield folder
+
+
+def check_private_ray() -> None:
+    """It has one node, so without that no actor can be replaced. Calls over a `Line` would not notice."""
+    private: Any = worker.global_worker.node
+    for name, process in private.dead_processes():
+        raise RunError(f"Ray's {name} ended with status {process.returncode}. Start the engine again.")
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from stream_engine.runtime.job import Job, Stream
 from stream_engine.runtime.line import Reachable
 from stream_engine.runtime.messages import Condition, Plan
 from stream_engine.runtime.placement import place
+from stream_engine.runtime.ray_session import check_private_ray
 from stream_engine.runtime.seat import Seat, is_death
 from stream_engine.runtime.shipping import Parcel
 from stream_engine.runtime.source_actor import SourceActor
@@ -132,6 +133,8 @@ class RayWorkers(Workers):
             super().release(name)
 
     def losses(self, replace: bool) -> list[Loss]:
+        if self._folder and replace:
+            check_private_ray()
         found = []
         for seat in (*self._source_seats, *self._adapter_seats):
             if reason := seat.trouble():

@@ -199,6 +199,22 @@ def test_a_killed_engine_leaves_no_actor_and_the_next_clears_its_folder(project)
     assert [row["frame"] for row in read_output("o.jsonl")] == list(range(150))
 
 
+@pytest.mark.parametrize("name", ["raylet", "gcs_server"])
+def test_the_loss_of_the_private_ray_ends_the_engine_and_its_actors(name, project):
+    Path("empty").mkdir()
+    run = [COMMAND, "run", "empty", "--watch", *MODEL_FLAGS]
+    with process(*run, stderr=subprocess.PIPE) as engine:
+        assert any(b"Running in Ray" in line for line in engine.stderr)
+        parent = psutil.Process(engine.pid)
+        workers, agents = actors("(Source|Adapter)Actor", parent), actors(r"\w+Agent", parent)
+        next(child for child in parent.children() if child.name() == name).kill()
+        said = engine.communicate(timeout=120)[1].decode()
+    wait_for(lambda: not alive(workers))
+    for agent in alive(agents):
+        agent.kill()
+    assert engine.returncode == 1 and f"Ray's {name} ended" in said and "Traceback" not in said, said
+
+
 class Cramped(torch.nn.Sequential):
     """Has the memory to answer 40 frames at once, and to learn from 20."""
 
