@@ -34,11 +34,11 @@ class Stream:
     group: Array
 
     @classmethod
-    def plain(cls, images: Array, labels: Array) -> "Stream":
+    def plain(cls, images: Array, labels: Array) -> Stream:
         return cls(images, labels, np.zeros(len(labels), int))
 
     @classmethod
-    def joined(cls, parts: Sequence["Stream"]) -> "Stream":
+    def joined(cls, parts: Sequence[Stream]) -> Stream:
         """One after the other, each as one group."""
         images, labels = np.concatenate([p.images for p in parts]), np.concatenate([p.labels for p in parts])
         return cls(images, labels, np.arange(len(parts)).repeat([len(part.labels) for part in parts]))

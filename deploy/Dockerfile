@@ -1,13 +1,13 @@
 # From the repository's root:
 #   CPU  docker build -f deploy/Dockerfile -t stream-engine .
 #   GPU  docker build -f deploy/Dockerfile -t stream-engine:gpu --build-arg TORCH=cu130 .
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # Ray's health probes under KubeRay use wget. tini reaps the workers of a Ray that has ended.
 RUN apt-get update && apt-get install -y --no-install-recommends tini wget && rm -rf /var/lib/apt/lists/*
 
 ARG TORCH=cpu
-RUN pip install --no-cache-dir --index-url "https://download.pytorch.org/whl/${TORCH}" "torch<2.15" "torchvision<0.30"
+RUN pip install --no-cache-dir --index-url "https://download.pytorch.org/whl/${TORCH}" "torch<2.17" "torchvision<0.30"
 
 COPY pyproject.toml README.md /source/
 COPY adapters /source/adapters

@@ -12,7 +12,7 @@ from stream_engine.runtime.job import Job, plain_job
 from stream_engine.settings import RunSettings
 
 
-def run(*sources: Any, **keywords: Any) -> Generator[pa.RecordBatch, None, None]:
+def run(*sources: Any, **keywords: Any) -> Generator[pa.RecordBatch]:
     """Adapt a model on each source, and yield record batches with one row per frame.
 
     A source is a path, pattern, URL or camera index, Arrow data, or an iterable of images. A mapping names
@@ -35,6 +35,6 @@ def run(*sources: Any, **keywords: Any) -> Generator[pa.RecordBatch, None, None]
     return _batches(plain_job(given, settings, {k: v for k, v in keywords.items() if k not in known}))
 
 
-def _batches(job: Job) -> Generator[pa.RecordBatch, None, None]:
+def _batches(job: Job) -> Generator[pa.RecordBatch]:
     with Engine(job) as engine:
         yield from engine.batches()

@@ -15,7 +15,7 @@ class Relayed(Exception):
     """Another process's error as text, which always pickles: its type, its message and its traceback."""
 
     @classmethod
-    def of(cls, error: Exception) -> "Relayed":
+    def of(cls, error: Exception) -> Relayed:
         return cls(type(error).__name__, str(error), "".join(traceback.format_exception(error)))
 
 

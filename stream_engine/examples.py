@@ -34,7 +34,7 @@ class Examples:
     digests: list[str]
     """Of each image's name and full-size pixels, which no model's size changes."""
 
-    def beyond(self, known: Sequence[str]) -> tuple["Examples", list[str]]:
+    def beyond(self, known: Sequence[str]) -> tuple[Examples, list[str]]:
         """The images whose digests are not `known`, and the digests of all."""
         seen = set(known)
         new = list({digest: at for at, digest in enumerate(self.digests) if digest not in seen}.values())

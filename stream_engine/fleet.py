@@ -36,7 +36,7 @@ class Section:
     options: dict[str, str]
     source: str | None = None
 
-    def over(self, base: "Section") -> "Section":
+    def over(self, base: Section) -> Section:
         """Options belong to a method, so they are inherited only along with it."""
         same = self.values.get("method") in (None, base.values.get("method", _SETTINGS["method"].default))
         return Section(
@@ -66,7 +66,7 @@ def read_fleet(path: Path) -> Fleet:
         hint = " Indent with spaces." if "'\\t'" in str(error.problem) else ""
         hint += " The file has no-break spaces; make them plain ones." * ("\xa0".encode() in text)
         raise UsageError(f"{path}{line}: this is not valid YAML: {error.problem}.{hint}") from None
-    except (yaml.YAMLError, RecursionError):
+    except yaml.YAMLError, RecursionError:
         raise UsageError(f"{path} is not YAML text. Save it as UTF-8.") from None
 
 

@@ -64,7 +64,7 @@ class Period(NamedTuple):
     bytes: float = inf
 
     @classmethod
-    def parse(cls, text: str) -> "Period | None":
+    def parse(cls, text: str) -> Period | None:
         if (plain := str(text).strip().lower()) == "never":
             return None
         match = re.fullmatch(r"(\d+\.?\d*) *([a-z]+)", plain)
@@ -120,7 +120,7 @@ class Settings:
 class ModelSettings(Settings):
     """The model, and how a source's images reach it."""
 
-    model: "str | nn.Module" = setting(
+    model: str | nn.Module = setting(
         MISSING, "A timm name, torchvision:NAME, cifar-resnet20 or path/to/file.py:factory.", metavar="NAME"
     )
     weights: Location | None = setting(None, "A safetensors or torch file.", metavar="FILE")

@@ -1,7 +1,6 @@
 """The set-up that Tent and its descendants share."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 from torch import Tensor
 
@@ -18,10 +17,7 @@ class AffineOptions(BatchOptions):
     lr: float = lr_option(1e-3, imagenet=2.5e-4)
 
 
-AffineOptionsT = TypeVar("AffineOptionsT", bound=AffineOptions)
-
-
-class AffineLearner(BatchLearner[AffineOptionsT]):
+class AffineLearner[AffineOptionsT: AffineOptions](BatchLearner[AffineOptionsT]):
     """Answers with batch statistics, and trains the normalisation layers' scales and shifts on that pass."""
 
     options_type = AffineOptions

@@ -1,7 +1,6 @@
 """Lets a method that needs whole batches take frames in any number."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -19,10 +18,7 @@ class BatchOptions(Options):
     gather: int = option(64, "Frames of such small batches to gather for one update.", low=1, high=4096)
 
 
-BatchOptionsT = TypeVar("BatchOptionsT", bound=BatchOptions)
-
-
-class BatchLearner(Learner[BatchOptionsT]):
+class BatchLearner[BatchOptionsT: BatchOptions](Learner[BatchOptionsT]):
     """`answer` and `update` only ever see a full batch; small ones are answered by `model` as it stands."""
 
     options_type = BatchOptions

@@ -5,7 +5,6 @@ import random
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -65,11 +64,7 @@ def boundary_option() -> int:
     return option(256, "Updates after which a task ends by itself; with 0, only the caller ends one.")
 
 
-FeatureOptionsT = TypeVar("FeatureOptionsT", bound=FeatureOptions)
-SelfSupervisedOptionsT = TypeVar("SelfSupervisedOptionsT", bound=SelfSupervisedOptions)
-
-
-class FeatureLearner(Learner[FeatureOptionsT]):
+class FeatureLearner[FeatureOptionsT: FeatureOptions](Learner[FeatureOptionsT]):
     """Trains the backbone on batches of a fixed size. A method supplies `build_parts` and `loss`.
 
     The features are the trained backbone's, whitened. The classes are the frozen one's, and come to no harm.
@@ -185,7 +180,9 @@ class FeatureLearner(Learner[FeatureOptionsT]):
         return self.spread.collapsed()
 
 
-class SelfSupervisedLearner(FeatureLearner[SelfSupervisedOptionsT]):
+class SelfSupervisedLearner[SelfSupervisedOptionsT: SelfSupervisedOptions](
+    FeatureLearner[SelfSupervisedOptionsT]
+):
     """A `FeatureLearner` with an `objective` on two views."""
 
     options_type = SelfSupervisedOptions

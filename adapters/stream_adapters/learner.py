@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from stream_adapters.device import upload
 from stream_adapters.errors import AdapterError
 from stream_adapters.labels import Label, Labels, check_count, read_labels
 from stream_adapters.models.classifier import Classifier
-from stream_adapters.options import Options, OptionsT
+from stream_adapters.options import Options
 from stream_adapters.parts.memory import resized
 from stream_adapters.parts.norms import Observation
 from stream_adapters.parts.values import all_finite, copy_state
@@ -27,9 +27,6 @@ class Part(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
 
     def load_state_dict(self, state: Any, /) -> None: ...
-
-
-PartT = TypeVar("PartT", bound=Part)
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ class Pending:
     frames: int
 
 
-class Learner(ABC, Generic[OptionsT]):
+class Learner[OptionsT: Options](ABC):
     """A method supplies `build`, `answer` and `update`. Its docstring's first line is its summary."""
 
     options_type: ClassVar[type[Options]] = Options
@@ -127,7 +124,7 @@ class Learner(ABC, Generic[OptionsT]):
         """Whether the learner's own measurements say that it has lost what it knew. A guard acts on it."""
         return False
 
-    def keep(self, name: str, part: PartT, *, bulky: bool = False) -> PartT:
+    def keep[PartT: Part](self, name: str, part: PartT, *, bulky: bool = False) -> PartT:
         """Include a part in `state_dict` under this name. A `bulky` store of frames is not in `snapshot`."""
         self._parts[name] = part
         if bulky:

@@ -4,12 +4,11 @@ import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from stream_adapters.errors import AdapterError, nearest
 
 Regime = Literal["cifar10", "cifar100", "imagenet"]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,10 +16,7 @@ class Options:
     """Base of every method's options. Declare each field with `option`."""
 
 
-OptionsT = TypeVar("OptionsT", bound=Options)
-
-
-def option(
+def option[T](
     default: T,
     help: str,
     *,
@@ -39,7 +35,9 @@ def default_of(declared: Field[Any], regime: Regime) -> Any:
     return declared.metadata["defaults"].get(regime, declared.default)
 
 
-def resolve(kind: type[OptionsT], given: Mapping[str, object], regime: Regime, method: str) -> OptionsT:
+def resolve[OptionsT: Options](
+    kind: type[OptionsT], given: Mapping[str, object], regime: Regime, method: str
+) -> OptionsT:
     """Build a method's options from the user's values, typed or as text, and the regime's defaults."""
     declared = {item.name: item for item in fields(kind)}
     for key in given.keys() - declared.keys():

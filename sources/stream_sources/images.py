@@ -98,7 +98,7 @@ def _with_alpha(header: PIL.Image.Image, data: NDArray[np.uint8]) -> PIL.Image.I
     if header.format == "PNG":
         depth = int(data[_PNG_DEPTH_OFFSET])
     else:
-        depth = np.max(header.getexif().get(PIL.ExifTags.Base.BitsPerSample, 8))
+        depth = int(np.max(header.getexif().get(PIL.ExifTags.Base.BitsPerSample, 8)))
     keyed = header.format == "PNG" and header.mode in ("1", "L", "I;16")
     if depth < 16 and not keyed:
         return header

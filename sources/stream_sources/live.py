@@ -30,7 +30,7 @@ class Connection:
         self._problem: str | None = None
         self.connected = self.closed = False
 
-    def attach(self, feed: "LiveFeed") -> bool:
+    def attach(self, feed: LiveFeed) -> bool:
         """False if the connection is over."""
         with self._lock:
             if not self.closed:
@@ -39,7 +39,7 @@ class Connection:
                     feed.warn(self._problem)
             return not self.closed
 
-    def detach(self, feed: "LiveFeed") -> None:
+    def detach(self, feed: LiveFeed) -> None:
         with self._lock:
             self._feeds = [other for other in self._feeds if other is not feed]
             if not self._feeds:

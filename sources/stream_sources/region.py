@@ -30,13 +30,13 @@ class Region:
             raise SourceError(f"The region {self} leaves the picture: X + W and Y + H may be 1 at most.")
 
     @classmethod
-    def parse(cls, given: "str | Sequence[object] | Region") -> "Region":
+    def parse(cls, given: str | Sequence[object] | Region) -> Region:
         if isinstance(given, Region):
             return given
         try:
             parts = re.split(r"\s*,\s*|\s+", given.strip(" ()[]")) if isinstance(given, str) else given
             x, y, width, height = (float(str(part)) for part in parts)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise SourceError(
                 f"A region is X,Y,W,H in pixels (100,50,320,240) or fractions (0.5,0,0.5,1), not {given!r}."
             ) from None

@@ -63,5 +63,5 @@ class Store:
                 smoothed,
                 Measures(**json.loads(table.schema.metadata[b"measures"])),
             )
-        except (OSError, pa.ArrowException, KeyError, TypeError, ValueError):
+        except OSError, pa.ArrowException, KeyError, TypeError, ValueError:
             return None

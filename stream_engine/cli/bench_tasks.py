@@ -63,5 +63,5 @@ def _load(store: Store, run: Run, kind: Any) -> Any:
     """None if the run is absent or damaged, and so must be run."""
     try:
         return kind(**json.loads((store.folder / "runs" / f"{run.key}.json").read_bytes()))
-    except (OSError, TypeError, ValueError):
+    except OSError, TypeError, ValueError:
         return None

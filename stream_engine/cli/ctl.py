@@ -57,7 +57,7 @@ def _call(address: str, path: str, body: dict[str, Any] | None = None, **query: 
                 allow_redirects=False,
             )
             result = answer.json()
-        except (requests.RequestException, UnicodeError):
+        except requests.RequestException, UnicodeError:
             raise RunError(
                 f"No engine answers at {base}. Start it with --metrics-port, and pass that as --address."
             ) from None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from stream_engine.runtime.job import class_name
 from stream_engine.runtime.lane import Lane
 from stream_engine.runtime.request import Request
 
-T = TypeVar("T")
 Switch = Literal["freeze", "resume", "shadow", "promote"]
 
 WAIT_SECONDS = 120
@@ -215,14 +214,14 @@ class Controls:
             with suppress(RunError):
                 self.checkpoint()
 
-    def _run(self, work: Callable[[], T]) -> T:
+    def _run[T](self, work: Callable[[], T]) -> T:
         submitted = self._engine.submit(work)
         try:
             return self._wait(submitted)
         finally:
             submitted.cancel()  # it must not take effect long after the caller has given up
 
-    def _wait(self, future: Future[T]) -> T:
+    def _wait[T](self, future: Future[T]) -> T:
         try:
             return future.result(WAIT_SECONDS)
         except TimeoutError:

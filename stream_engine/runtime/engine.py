@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
-from typing import Any, Self, TextIO, TypeVar
+from typing import Any, Self, TextIO
 
 import pyarrow as pa
 
@@ -26,8 +26,6 @@ from stream_engine.state.keeper import Keeper
 from stream_engine.state.lock import exclusive
 from stream_engine.state.resume import record_for, with_leap, with_rows
 from stream_engine.state.store import Store
-
-T = TypeVar("T")
 
 _IDLE_SECONDS = 0.2
 
@@ -121,7 +119,7 @@ class Engine:
             kind = UsageError if all(isinstance(error, UsageError) for error in errors) else RunError
             raise kind("\n".join(map(str, errors)))
 
-    def submit(self, work: Callable[[], T]) -> Future[T]:
+    def submit[T](self, work: Callable[[], T]) -> Future[T]:
         """Have the supervisor's thread do something between two rounds."""
         done: Future[T] = Future()
         self._requests.put((work, done))

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from stream_engine.errors import RunError
-
-T = TypeVar("T")
 
 
 def settle(future: Future[Any], outcome: object) -> None:
@@ -16,7 +14,7 @@ def settle(future: Future[Any], outcome: object) -> None:
         future.set_result(outcome)
 
 
-def derived(whole: Future[T], part: Callable[[T], object]) -> Future[Any]:
+def derived[T](whole: Future[T], part: Callable[[T], object]) -> Future[Any]:
     """It fails if `whole` does, or if its part is an exception."""
     future = Future[Any]()
 

@@ -67,7 +67,7 @@ class Answers:
     preview: bytes | None
     """The last frame, as a JPEG."""
 
-    def of(self, rows: NDArray[np.bool_]) -> "Answers":
+    def of(self, rows: NDArray[np.bool_]) -> Answers:
         if rows.all():
             return self
         columns = {name: values[rows] for name, values in self.columns.items()}

@@ -1,17 +1,15 @@
 """Sending objects that may be made of a user's own classes to other processes."""
 
 import sys
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from ray import cloudpickle
 
 from stream_adapters.user_code import MODULE_PREFIX
 from stream_engine.errors import UsageError
 
-T = TypeVar("T")
 
-
-class Parcel(Generic[T]):
+class Parcel[T]:
     """Carries classes from `file.py:name` by value, and this process's import path for what they import."""
 
     def __init__(self, content: T) -> None:

@@ -9,7 +9,6 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
-from multiprocessing.reduction import recvfds, sendfds
 from typing import Any
 
 _HEADER_BYTES = 8
@@ -23,7 +22,7 @@ class Sealed:
         weakref.finalize(self, os.close, descriptor)
 
     @classmethod
-    def of(cls, value: object) -> "Sealed":
+    def of(cls, value: object) -> Sealed:
         in_memory = hasattr(os, "memfd_create")  # some builds of Python lack it
         with os.fdopen(os.memfd_create("batch"), "wb") if in_memory else tempfile.TemporaryFile() as file:
             pickle.dump(value, file, 5)
@@ -47,7 +46,7 @@ class Message:
     def send(self, peer: socket.socket) -> None:
         peer.sendall(self._data.getvalue())
         for each in self._sealed:
-            sendfds(peer, [each.descriptor])
+            socket.send_fds(peer, [b"."], [each.descriptor])
 
 
 def received(peer: socket.socket) -> Iterator[Any]:
@@ -75,7 +74,9 @@ class _Unpickler(pickle.Unpickler):
         self._peer = peer
 
     def persistent_load(self, _: object) -> Sealed:
-        return Sealed(*recvfds(self._peer, 1))
+        if not (descriptors := socket.recv_fds(self._peer, 1, 1)[1]):
+            raise EOFError
+        return Sealed(*descriptors)
 
 
 def _read(peer: socket.socket, count: int) -> bytes:

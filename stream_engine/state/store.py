@@ -37,7 +37,7 @@ class Store:
         else:
             try:
                 self.files, self.folder = fs.FileSystem.from_uri(text)
-            except (pa.ArrowException, OSError):  # its message repeats the URL, password and all
+            except pa.ArrowException, OSError:  # its message repeats the URL, password and all
                 raise UsageError(
                     "The URL for the state cannot be used. Give a directory, or the s3://, gs:// or abfs:// "
                     "URL of a bucket that exists."

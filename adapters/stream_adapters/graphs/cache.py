@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 
 import torch
@@ -20,8 +20,6 @@ PATIENCE = 2  # Calls of one kind that run eagerly before one is recorded.
 MOST_GRAPHS = 512  # in a process, for each takes some of the host's memory
 MOST_OPEN = 4  # passes that wait for their backward pass
 MEMORY_SHARE = 0.25  # of the card
-
-T = TypeVar("T")
 
 
 class _Process:
@@ -80,7 +78,7 @@ class Graphs:
     def __reduce__(self) -> tuple[Any, ...]:
         return Graphs, (self.enabled, self._net)
 
-    def __call__(self, method: Callable[..., T], *arguments: Any) -> T:
+    def __call__[T](self, method: Callable[..., T], *arguments: Any) -> T:
         name = method.__name__
         if not self.enabled or name in self._refused or getattr(_process.inside, "call", False):
             return method(*arguments)

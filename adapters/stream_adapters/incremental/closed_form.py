@@ -12,7 +12,7 @@ from stream_adapters.incremental.learner import ClassLearner
 from stream_adapters.labels import Label, Labels
 from stream_adapters.learner import autograd
 from stream_adapters.models.classifier import Classifier
-from stream_adapters.options import OptionsT, option
+from stream_adapters.options import Options, option
 
 
 def stages_option(default: int) -> int:
@@ -28,7 +28,7 @@ def stage_ends(model: Classifier, count: int) -> list[nn.Conv2d]:
     return list(ends.values())[::-1][:count]
 
 
-class ClosedFormLearner(ClassLearner[OptionsT]):
+class ClosedFormLearner[OptionsT: Options](ClassLearner[OptionsT]):
     """A method supplies `absorb` and `scores`. Its features are the frozen model's."""
 
     fixed_features: ClassVar[bool] = True

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from stream_adapters.incremental.statistics import sums_by_row
 from stream_adapters.methods.incremental.simplecil import SimpleCil
-from stream_adapters.options import OptionsT
+from stream_adapters.options import Options
 
 SUPPORT = 64  # images that an increment adapts on, at most
 
 
-class FewShotLearner(SimpleCil[OptionsT]):
+class FewShotLearner[OptionsT: Options](SimpleCil[OptionsT]):
     needs = "labels, a model from `train`"
 
     def part(self, name: str) -> Tensor | None:
@@ -21,7 +21,7 @@ class FewShotLearner(SimpleCil[OptionsT]):
         return None if found is None else found.to(self.source.device)
 
 
-class IncrementLearner(FewShotLearner[OptionsT]):
+class IncrementLearner[OptionsT: Options](FewShotLearner[OptionsT]):
     """Adapts `model` on the first images of new classes, before their means are taken."""
 
     fixed_features = False

@@ -2,7 +2,6 @@
 
 import random
 from dataclasses import dataclass
-from typing import TypeVar
 
 from torch import Tensor
 
@@ -19,10 +18,7 @@ class BudgetOptions(RehearsalOptions):
     )
 
 
-RehearsalOptionsT = TypeVar("RehearsalOptionsT", bound=RehearsalOptions)
-
-
-class HerdingLearner(TrainedLearner[RehearsalOptionsT]):
+class HerdingLearner[RehearsalOptionsT: RehearsalOptions](TrainedLearner[RehearsalOptionsT]):
     options_type = RehearsalOptions
     memory: Herd
 

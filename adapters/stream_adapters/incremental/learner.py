@@ -9,13 +9,13 @@ from torch import Tensor
 from stream_adapters.class_list import ClassList, spread_out
 from stream_adapters.labels import Label, Labels
 from stream_adapters.learner import Answer, Images, Learner, Output, autograd
-from stream_adapters.options import OptionsT
+from stream_adapters.options import Options
 from stream_adapters.parts.values import Values
 
 TASK_FRAMES = 256  # After so many labels, a new class begins a new task by itself.
 
 
-class ClassLearner(Learner[OptionsT]):
+class ClassLearner[OptionsT: Options](Learner[OptionsT]):
     """A method supplies `build_parts`, `features`, `scores` and `learn_rows`.
 
     Its head has a row for each class that has had a label, in the order that they came. As in the papers,

@@ -5,7 +5,6 @@ import random
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -50,9 +49,6 @@ class RehearsalOptions(TrainedOptions):
     megabytes: float = megabytes_option()
 
 
-TrainedOptionsT = TypeVar("TrainedOptionsT", bound=TrainedOptions)
-
-
 def linear_logits(features: Tensor, weight: Tensor) -> Tensor:
     """Features have unit length, so that one learning rate suits any backbone. Rows have any length."""
     return COSINE_SCALE * F.normalize(features) @ weight.T
@@ -90,7 +86,7 @@ def top_layers(names: list[str], share: float) -> list[str]:
     return names[-math.ceil(share * len(names)) :]
 
 
-class TrainedLearner(ClassLearner[TrainedOptionsT]):
+class TrainedLearner[TrainedOptionsT: TrainedOptions](ClassLearner[TrainedOptionsT]):
     """Steps on labelled frames as they come, joined with a batch from `memory` if the method has one.
 
     Normalisation layers keep their stored statistics, so a step can be taken on a single frame.

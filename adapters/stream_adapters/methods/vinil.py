@@ -12,7 +12,7 @@ default: a batch of a stream shows one or two objects, and decorrelating it pull
 import random
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 from torch import Tensor
 
@@ -41,10 +41,7 @@ class StrategyOptions(FeatureOptions):
     boundary_every: int = boundary_option()
 
 
-StrategyOptionsT = TypeVar("StrategyOptionsT", bound=StrategyOptions)
-
-
-class StrategyLearner(FeatureLearner[StrategyOptionsT]):
+class StrategyLearner[StrategyOptionsT: StrategyOptions](FeatureLearner[StrategyOptionsT]):
     """The three strategies, for any loss on the arriving frames and on remembered ones."""
 
     def build(self) -> None:

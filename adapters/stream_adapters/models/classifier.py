@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import TypeVar, overload
+from typing import overload
 
 import torch
 import torch.nn.functional as F
@@ -26,9 +26,6 @@ AFFINE_LAYERS = (*BATCH_NORM, nn.BatchNorm1d, nn.GroupNorm, nn.LayerNorm)
 SMALL_SIDE = 64
 EAGER = Execution()
 _HEAD_LAYERS = (nn.Linear, nn.Conv2d)
-
-ObservationT = TypeVar("ObservationT", bound=Observation)
-SeenT = TypeVar("SeenT", bound=Observation | None)
 
 
 def head_of(net: nn.Module) -> str:
@@ -138,7 +135,9 @@ class Classifier:
     def observe(self, images: Tensor) -> tuple[Tensor, Observation]: ...
 
     @overload
-    def observe(self, images: Tensor, observation: ObservationT) -> tuple[Tensor, ObservationT]: ...
+    def observe[ObservationT: Observation](
+        self, images: Tensor, observation: ObservationT
+    ) -> tuple[Tensor, ObservationT]: ...
 
     def observe(self, images: Tensor, observation: Observation | None = None) -> tuple[Tensor, Observation]:
         """Logits with the swapped layers looking at this batch, and what they would store on a commit."""
@@ -261,7 +260,7 @@ class Classifier:
         twin.graphs = cache.Graphs(self.graphs.enabled)
         return twin, found.sole_readers
 
-    def _pass(self, images: Tensor, observation: SeenT) -> tuple[Tensor, SeenT]:
+    def _pass[SeenT: Observation | None](self, images: Tensor, observation: SeenT) -> tuple[Tensor, SeenT]:
         """A graph calls no Python, so the head's listeners hear of its input afterwards."""
         if not self.graphs.enabled or any(layer != self.head for layer, _ in self._listeners):
             return self._observed(images, observation, self._listeners), observation
@@ -270,7 +269,9 @@ class Classifier:
             listen(x)
         return logits, observation
 
-    def _heard(self, images: Tensor, observation: SeenT, head: bool) -> tuple[Tensor, SeenT, list[Tensor]]:
+    def _heard[SeenT: Observation | None](
+        self, images: Tensor, observation: SeenT, head: bool
+    ) -> tuple[Tensor, SeenT, list[Tensor]]:
         inputs: list[Tensor] = []
         logits = self._observed(images, observation, [(self.head, inputs.append)] if head else [])
         return logits, observation, inputs

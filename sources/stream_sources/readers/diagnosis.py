@@ -31,7 +31,7 @@ def diagnose(address: Address, timeout: float) -> str:
             f"Untrusted: the certificate of {address.host} is refused ({error.verify_message}). "
             "Set SSL_CERT_FILE to a file that holds it or its issuer."
         )
-    except (ssl.SSLError, http.client.HTTPException, ValueError):
+    except ssl.SSLError, http.client.HTTPException, ValueError:
         return f"Unreachable: {address.host} does not speak {address.scheme}. Check the scheme and the port."
     except OSError as error:
         return (

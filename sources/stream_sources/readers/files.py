@@ -35,7 +35,7 @@ class ImageFiles(Folder):
         self.paths, self.total, self._chosen_by = paths, len(paths), chosen_by
 
     @classmethod
-    def listed(cls, paths: list[str]) -> "ImageFiles":
+    def listed(cls, paths: list[str]) -> ImageFiles:
         """In the order given."""
         mixed = len({Path(path).is_absolute() for path in paths}) > 1
         root = "" if mixed else os.path.commonpath([Path(path).parent for path in paths])
@@ -46,11 +46,11 @@ class ImageFiles(Folder):
         return source
 
     @classmethod
-    def in_folder(cls, folder: str) -> "ImageFiles":
+    def in_folder(cls, folder: str) -> ImageFiles:
         return cls(folder, _found(images_below(folder), folder))
 
     @classmethod
-    def matching(cls, pattern: str) -> "ImageFiles":
+    def matching(cls, pattern: str) -> ImageFiles:
         root = "".join(PATTERN.split(pattern, maxsplit=1)[0].rpartition(os.sep)[:2])
         below = pattern.removeprefix(root)
         paths = filter(is_image, glob.iglob(below, root_dir=root or None, recursive=True))  # noqa: PTH207

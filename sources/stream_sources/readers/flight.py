@@ -108,7 +108,7 @@ class Flight(Tabular):
             yield
         except SourceError as error:
             raise SourceError(f"{shown}: {error}") from error
-        except (flight.FlightUnauthenticatedError, flight.FlightUnauthorizedError):
+        except flight.FlightUnauthenticatedError, flight.FlightUnauthorizedError:
             raise SourceError(f"Wrong password: {shown} refuses this login or token.") from None
         except (flight.FlightError, pa.ArrowException, OSError) as error:
             said = re.split(r"\. (?:Detail|gRPC client debug context|Client context):|\n", str(error))[0]

@@ -27,7 +27,7 @@ class Address:
     typed_password: str = field(default="", repr=False, compare=False)
 
     @classmethod
-    def parse(cls, url: str) -> "Address":
+    def parse(cls, url: str) -> Address:
         scheme, _, text = url.strip().partition("://")
         if (parts := _PARTS.fullmatch(text)) is None:
             raise SourceError(
@@ -38,7 +38,7 @@ class Address:
         return cls(scheme.lower(), parts["host"], parts["rest"], user, _unescaped(password), password)
 
     @property
-    def meanings(self) -> list["Address"]:
+    def meanings(self) -> list[Address]:
         """A password such as a%41 may be percent-encoded or not. Only the server can tell."""
         return list(dict.fromkeys([self, replace(self, password=self.typed_password)]))
 

@@ -22,7 +22,7 @@ class _Frames(NamedTuple):
     rows: Indices
     labels: Indices
 
-    def take(self, positions: Indices | slice) -> "_Frames":
+    def take(self, positions: Indices | slice) -> _Frames:
         return _Frames(self.domain, self.rows[positions], self.labels[positions])
 
 

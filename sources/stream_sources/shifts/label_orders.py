@@ -3,13 +3,11 @@
 Each takes the classes of frames that are already shuffled, and returns a permutation of their positions.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-Indices: TypeAlias = NDArray[np.int64]
+type Indices = NDArray[np.int64]
 
 _MAX_SLOTS = 1000  # Keeps the Dirichlet order linear in the number of classes.
 _EVENT_RUN_LENGTH = 100

@@ -38,7 +38,8 @@ def _shot_quantiles(photons: float) -> Pixels:
 
 def normal_field(rng: Generator, shape: tuple[int, ...], sigma: float) -> Pixels:
     """Independent float32 draws from N(0, sigma^2)."""
-    return (_normal_quantiles() * sigma).take(_levels(rng, shape))
+    field: Pixels = (_normal_quantiles() * sigma).take(_levels(rng, shape))
+    return field
 
 
 def gaussian_noise(image: Pixels, rng: Generator, sigma: float) -> Pixels:
@@ -51,7 +52,8 @@ def speckle_noise(image: Pixels, rng: Generator, sigma: float) -> Pixels:
 
 def shot_noise(image: Pixels, rng: Generator, sigma: float) -> Pixels:
     """Photon noise. `sigma` is its deviation at white, which interpolates better than the photon count."""
-    return _shot_quantiles(sigma**-2).take(image * np.int32(_LEVELS) + _levels(rng, image.shape))
+    noisy: Pixels = _shot_quantiles(sigma**-2).take(image * np.int32(_LEVELS) + _levels(rng, image.shape))
+    return noisy
 
 
 def impulse_noise(image: Pixels, rng: Generator, fraction: float) -> Pixels:

@@ -37,10 +37,10 @@ class Order:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Order) and all(
-            map(np.array_equal, vars(self).values(), vars(other).values())
+            map(np.array_equal, vars(self).values(), vars(other).values(), strict=True)
         )
 
-    def head(self, n: int) -> "Order":
+    def head(self, n: int) -> Order:
         """The first `n` frames, or all of them if there are fewer."""
         if n < 0:
             raise SourceError(f"Cannot take the first {n} frames of an order. Ask for 0 or more.")

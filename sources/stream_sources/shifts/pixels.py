@@ -1,14 +1,14 @@
 """Image operations that several corruptions share."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 # OpenCV's stubs do not track element types, so the alias cannot either.
-Pixels: TypeAlias = NDArray[Any]
+type Pixels = NDArray[Any]
 
 
 def to_uint8(values: Pixels) -> Pixels:

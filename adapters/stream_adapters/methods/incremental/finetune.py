@@ -12,10 +12,10 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stream_adapters.incremental.trained import TrainedLearner, TrainedOptionsT
+from stream_adapters.incremental.trained import TrainedLearner, TrainedOptions
 
 
-class Finetune(TrainedLearner[TrainedOptionsT]):
+class Finetune[TrainedOptionsT: TrainedOptions](TrainedLearner[TrainedOptionsT]):
     """Trains on each labelled frame and forgets the classes that stop coming. A lower bound."""
 
     def build_method(self) -> Sequence[nn.Parameter]:

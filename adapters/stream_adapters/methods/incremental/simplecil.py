@@ -10,10 +10,10 @@ from torch import Tensor
 
 from stream_adapters.incremental.closed_form import ClosedFormLearner
 from stream_adapters.incremental.statistics import ClassMeans, cosine_logits
-from stream_adapters.options import OptionsT
+from stream_adapters.options import Options
 
 
-class SimpleCil(ClosedFormLearner[OptionsT]):
+class SimpleCil[OptionsT: Options](ClosedFormLearner[OptionsT]):
     """Class means on the frozen model's features. Takes no gradient and keeps no image."""
 
     def build_parts(self) -> None:
