@@ -1,5 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+# The model hub's client fails to connect if it inherits a timeout of over 24 days.
+export HF_HUB_ETAG_TIMEOUT := 600
 
 .PHONY: demo test lint setup
 
