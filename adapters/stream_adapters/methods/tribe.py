@@ -11,6 +11,7 @@ statistics' rate follows the number of classes alone, so a model with few is not
 from dataclasses import dataclass
 from functools import partial
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -63,13 +64,17 @@ class Tribe(BatchLearner[TribeOptions]):
     def update(self, images: Tensor, answer: Answer) -> int:
         options, labels = self.options, answer.logits.argmax(1)
         membership = Membership.of(labels, self.source.num_classes, self.rate, options.sharing)
-        view = augment(unit_range(images), options.augment, self.rng("view"))
-        teacher, by_teacher = self.model.observe(images, ByClass(membership=membership))
-        student, by_student = self.student.observe(view, ByClass(membership=membership))
         anchor, by_anchor = self.anchor.observe(images, ByClass(membership=membership))
-        if len(kept := confident(teacher, options.margin).nonzero()[:, 0]):
-            loss = F.cross_entropy(student[kept], teacher[kept].argmax(1))
-            self.trainer.step(loss + options.anchor * F.mse_loss(teacher[kept], anchor[kept]))
+        teacher, by_teacher = self.model.observe(images, ByClass(membership=membership))
+        kept = confident(teacher, options.margin).nonzero()[:, 0]
+        # The two losses share no pass, so each gradient is taken at once. That halves the activations held.
+        pull = options.anchor * F.mse_loss(teacher[kept], anchor[kept])
+        gradients = self.trainer.gradients(pull) if len(kept) else ()
+        view = augment(unit_range(images), options.augment, self.rng("view"))
+        student, by_student = self.student.observe(view, ByClass(membership=membership))
+        if gradients:
+            taught = self.trainer.gradients(F.cross_entropy(student[kept], teacher[kept].argmax(1)))
+            self.trainer.apply(tuple(torch._foreach_add(gradients, taught)))
         for observation in (by_teacher, by_student, by_anchor):
             observation.commit()
         return 1

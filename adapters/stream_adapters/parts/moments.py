@@ -93,7 +93,11 @@ def _normalised(
 def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
     # Plain sums are ten times faster than torch.var_mean on channels-last activations.
     mean = x.mean(_SPACE)
-    return mean, (x * x).mean(_SPACE).addcmul_(mean, mean, value=-1).relu_()
+    if is_compiling():
+        square = (x * x).mean(_SPACE)
+    else:  # a norm writes no squares to memory
+        square = torch.linalg.vector_norm(x, dim=_SPACE).square_().div_(x.shape[2] * x.shape[3])
+    return mean, square.addcmul_(mean, mean, value=-1).relu_()
 
 
 class _Moments(torch.autograd.Function):
