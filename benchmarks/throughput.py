@@ -155,29 +155,27 @@ class Bench:
         return list(map(statistics.median, zip(*rounds, strict=True)))
 
     def latency(self) -> None:
-        print("| model | the learner's own ms | one process | Ray | added with Ray |")
+        print("| model | the learner's own ms | with Ray | added | added in one process |")
         for model in self.args.models:
-            learner, own = self.learner(model), []
-            images = noise(learner, 1)
-            interval = max(
-                1 / CAMERA_FPS, 2 / rate((len(learner.step(images).classes) for _ in range(9999)), 1)
-            )
-            for _ in range(count := int(2 * self.args.seconds / interval)):
-                time.sleep(interval)
+            (own, age, added), (*_, local) = (self.ages(model, ray) for ray in (True, False))
+            print(f"| {model} | {own:.1f} | {age:.1f} | {added:.1f} | {local:.1f} |")
+
+    def ages(self, model: str, ray: bool) -> list[float]:
+        """Median ms of the bare learner, of a frame's way to its row, and between them. They take turns."""
+        learner, rounds = self.learner(model), []
+        images = noise(learner, 1)
+        rest = max(1 / CAMERA_FPS, 2 / rate((len(learner.step(images).classes) for _ in range(9999)), 1))
+        camera = Camera(learner.source.card.size, 3 * rest)
+        with self.run(model, camera, batch_size=1, max_frames=100, ray=ray) as batches:
+            for rows in batches:
+                age = time.time() - rows["time"][0].as_py()
+                time.sleep(max(0, 1.5 * rest - age))
                 started = time.perf_counter()
                 output, pending = learner.infer(images)
                 output.classes.cpu()
-                own.append(time.perf_counter() - started)
+                rounds.append((own := time.perf_counter() - started, age, age - own))
                 learner.learn(pending)
-            medians = [1000 * statistics.median(own)]
-            for ray in (False, True):
-                camera = Camera(learner.source.card.size, interval)
-                with self.run(model, camera, batch_size=1, max_frames=count, ray=ray) as batches:
-                    ages = [time.time() - rows["time"][0].as_py() for rows in batches]
-                medians.append(1000 * statistics.median(ages))
-            print(
-                f"| {model} | {' | '.join(f'{ms:.1f}' for ms in medians)} | {medians[2] - medians[0]:.1f} |"
-            )
+        return [1000 * statistics.median(each) for each in zip(*rounds, strict=True)]
 
     def streams(self) -> None:
         for count in (1, 20):
