@@ -110,10 +110,10 @@ class Learner[OptionsT: Options](ABC):
         """Learn from images that all have a label, if `uses_labels`. Return the number of updates."""
         raise NotImplementedError
 
-    def boundary(self) -> None:
+    def boundary(self) -> None:  # noqa: B027 (a method overrides only the hooks that it needs)
         """A task has ended: the frames to come show other things."""
 
-    def gap(self) -> None:
+    def gap(self) -> None:  # noqa: B027
         """The stream was interrupted: the next frame does not follow from the last."""
 
     def gauges(self) -> dict[str, float]:

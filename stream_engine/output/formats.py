@@ -63,10 +63,10 @@ class Format(ABC):
         """The file that rows are appended to while `path` is being written."""
         return path
 
-    def reopen(self, path: Path) -> None:
+    def reopen(self, path: Path) -> None:  # noqa: B027 (text needs nothing)
         """Make the growing file from a finished one."""
 
-    def finish(self, path: Path) -> None:
+    def finish(self, path: Path) -> None:  # noqa: B027
         """Make `path` from the growing file."""
 
 
