@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 LEAST_ROWS, LEAST_PRODUCTS = 128, 2**22  # A smaller matrix product is not worth converting.
+SMALL_IMAGE, SMALL_WEIGHT = 20480, 2**17  # values; the first is torch's own limit
 
 
 class Packing:
@@ -73,11 +74,19 @@ class Conv2d(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         padded_with_zeros = self.padding_mode == "zeros" and not isinstance(self.padding, str)
-        if padded_with_zeros and self.packing.serves(input, self.weight):
+        if padded_with_zeros and self.packing.serves(input, self.weight) and not self._is_small(input):
             return self.packing.convolve(
                 input, self.bias, self.padding, self.stride, self.dilation, self.groups
             )
         return super().forward(input)
+
+    def _is_small(self, x: Tensor) -> bool:
+        """Whether torch has a kernel of its own for this, which is done before oneDNN has begun."""
+        return (
+            x.shape[0] == self.groups == 1
+            and x.numel() <= SMALL_IMAGE
+            and self.weight.numel() <= SMALL_WEIGHT
+        )
 
 
 _QUICK: dict[type, type] = {nn.Linear: Linear, Linear: Linear, nn.Conv2d: Conv2d, Conv2d: Conv2d}
