@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from stream_adapters.labels import Label, Labels
 from stream_adapters.learner import Answer, Images, Learner, Output, Pending, autograd, plain_answer
 from stream_adapters.methods.frozen import Frozen
 from stream_adapters.parts import screen
+from stream_adapters.parts.screen import Marks, chosen
 from stream_adapters.parts.values import Values
 from stream_adapters.parts.watch import NOTABLE_PREFERENCE, Watch
 
@@ -124,13 +126,14 @@ class Guard(Learner[Any]):
             return self._output(plain_answer(self.source, self.accept(images)))
 
     def answer(self, images: Tensor) -> Answer:
-        marks = torch.stack([screen.blank(images), screen.frozen(images, self._state["previous"])], 1)
+        blanks, repeats = screen.blank(images), screen.frozen(images, self._state["previous"])
         flaws: list[Flaw | None] = [
-            "blank" if blank else "frozen_picture" if repeat else None for blank, repeat in marks.tolist()
+            "blank" if blank else "frozen_picture" if repeat else None
+            for blank, repeat in zip(blanks, repeats, strict=True)
         ]
         if self._state["paused"]:
             return replace(plain_answer(self.source, images), work=_Work(flaws))
-        flawed = marks.any(1)
+        flawed = blanks | repeats
         output, pending = self._ask(images, flawed)
         logits, losing, probes, diverged = output.logits, self.fallen_back, None, False
         stand_in: Answer | None = None  # the frozen model's answer, if that is the one to give
@@ -140,13 +143,14 @@ class Guard(Learner[Any]):
             diverged = bool((_finite_rows(self._output(stand_in)) & ~finite).any())
             flaws, pending = [flaw or "non_finite" for flaw in flaws], None
         elif not (isinstance(self.learner, Frozen) or getattr(self.learner, "checks_itself", False)):
-            due = (torch.arange(len(images), device=images.device) + self.frames) % PROBE_EVERY == 0
+            due = (np.arange(len(images)) + self.frames) % PROBE_EVERY == 0
             rows = ~flawed if losing else due & ~flawed
             everything = plain_answer(self.source, images) if losing else None
             if rows.any():
-                frozen = self.source.quick(images[rows]) if everything is None else everything.logits[rows]
-                probes = images[rows], frozen, logits[rows]
-                losing = self._watch.losing(frozen, logits[rows], self._stands_for(len(frozen)), losing)
+                shown, adapted = chosen(images, rows), chosen(logits, rows)
+                frozen = self.source.quick(shown) if everything is None else chosen(everything.logits, rows)
+                probes = shown, frozen, adapted
+                losing = self._watch.losing(frozen, adapted, self._stands_for(len(frozen)), losing)
             if losing:
                 stand_in = everything or plain_answer(self.source, images)
         work = _Work(flaws, pending, diverged, probes, losing)
@@ -195,17 +199,21 @@ class Guard(Learner[Any]):
         with autograd(False):
             return updates + self._review(work, len(work.pending.images))
 
-    def _ask(self, images: Tensor, flawed: Tensor) -> tuple[Output, Pending | None]:
+    def _with_features(self, images: Tensor) -> Answer:
+        """Whoever answers has given them."""
+        return self.answer(images)
+
+    def _ask(self, images: Tensor, flawed: Marks) -> tuple[Output, Pending | None]:
         """The learner's answers, with flawed frames set apart so that they sway no others."""
         if not flawed.any():
             return self.learner.infer(images)
         # A batch of equal frames has no statistics to normalise with.
         look = self.learner.glance if isinstance(self.learner, BatchLearner) else self.learner.predict
-        rest = look(images[flawed])
+        rest = look(chosen(images, flawed))
         if flawed.all():
             return rest, None
-        sound, pending = self.learner.infer(images[~flawed])
-        order = flawed.byte().argsort(stable=True).argsort()
+        sound, pending = self.learner.infer(chosen(images, ~flawed))
+        order = flawed.argsort(stable=True).argsort()
 
         def merged(first: Tensor | None, second: Tensor | None) -> Any:
             return None if first is None or second is None else torch.cat([first, second])[order]
@@ -279,7 +287,6 @@ class Guard(Learner[Any]):
         return type(self.learner)(self.name, self.source, self.options)
 
 
-def _finite_rows(result: Output) -> Tensor:
-    finite = result.logits.isfinite().all(1)
-    features = result.features
-    return finite if features is None else finite & features.isfinite().all(1)
+def _finite_rows(result: Output) -> Marks:
+    values = result.logits if result.features is None else torch.cat([result.logits, result.features], 1)
+    return np.asarray(np.isfinite(values.numpy(force=True)).all(1))

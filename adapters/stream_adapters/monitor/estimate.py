@@ -42,9 +42,10 @@ class AccuracyEstimator:
         shown = ~screen.blank(images)
         if not shown.any():
             return torch.empty(0, 2)
-        restored, levels = self._restorer(images[shown], PACE)
+        restored, levels = self._restorer(screen.chosen(images, shown), PACE)
         self._restorer.update(levels, PACE)
-        logits, answers = self._levelled(self._source.quick(_displaced(restored))), classes[shown, None]
+        logits = self._levelled(self._source.quick(_displaced(restored)))
+        answers = screen.chosen(classes, shown)[:, None]
         lead = logits.gather(1, answers)[:, 0] - logits.scatter(1, answers, -torch.inf).amax(1)
         rows = torch.stack([lead, margin(logits)], 1).cpu()
         return rows[rows.isfinite().all(1)]
