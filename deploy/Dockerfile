@@ -1,6 +1,6 @@
 # From the repository's root:
 #   CPU  docker build -f deploy/Dockerfile -t stream-engine .
-#   GPU  docker build -f deploy/Dockerfile -t stream-engine:gpu --build-arg TORCH=cu130 .
+#   GPU  docker build -f deploy/Dockerfile -t stream-engine:gpu --build-arg TORCH=cu132 .
 FROM python:3.14-slim
 
 # Ray's health probes under KubeRay use wget. tini reaps the workers of a Ray that has ended.

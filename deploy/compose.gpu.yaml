@@ -2,7 +2,7 @@
 services:
   engine:
     build:
-      args: {TORCH: cu130}
+      args: {TORCH: cu132}
     deploy:
       resources:
         reservations:

@@ -104,7 +104,7 @@ def test_compose_accepts_its_files():
     secrets = os.environ | {"STREAM_ENGINE_TOKEN": "x", "GRAFANA_PASSWORD": "y"}
     merged = succeeds("docker-compose", "-f", "compose.yaml", "-f", "compose.gpu.yaml", "config", env=secrets)
     services = yaml.safe_load(merged)["services"]
-    assert services["engine"]["build"]["args"] == {"TORCH": "cu130"}
+    assert services["engine"]["build"]["args"] == {"TORCH": "cu132"}
     for service in services.values():
         assert all(port["host_ip"] == "127.0.0.1" for port in service["ports"])
         assert all(Path(mount["source"]).is_file() for mount in service["volumes"] if mount["type"] == "bind")
