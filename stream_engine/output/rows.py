@@ -24,7 +24,7 @@ _ALWAYS = {
     "model_version": pa.int64(),
     "path": pa.string(),
 }
-_FLOATS = pa.list_(pa.float32())
+_ROW, _FLOATS = pa.struct(_ALWAYS), pa.list_(pa.float32())
 
 
 def schema_of(job: Job) -> pa.Schema:
@@ -39,19 +39,27 @@ def schema_of(job: Job) -> pa.Schema:
 def record_batch(
     schema: pa.Schema, stream: str, class_names: Sequence[str], rows: Sequence[Row], answers: Answers
 ) -> pa.RecordBatch:
-    columns = {name: _lists(array) if array.ndim == 2 else array for name, array in answers.columns.items()}
-    columns |= {
+    columns, nulls = answers.columns, [None] * len(rows)
+    cells = {name: array.tolist() for name, array in columns.items() if name in _ALWAYS}
+    cells |= {
         "stream": [stream] * len(rows),
         "frame": [row.frame for row in rows],
         "time": [row.time for row in rows],
-        "class_name": [class_names[index] for index in answers.columns["class_id"].tolist()],
+        "class_name": [class_names[index] for index in cells["class_id"]],
         "label": [None if row.label == UNLABELLED else row.label for row in rows],
         "path": [row.path for row in rows],
     }
-    return pa.record_batch([columns.get(name, [None] * len(rows)) for name in schema.names], schema=schema)
+    # Each conversion has a fixed cost, so these columns share one.
+    always = pa.array(list(zip(*(cells.get(name, nulls) for name in _ALWAYS), strict=True)), _ROW)
+    if not (more := schema.names[len(_ALWAYS) :]):
+        return pa.RecordBatch.from_struct_array(always)
+    others = (_column(columns[name]) if name in columns else nulls for name in more)
+    return pa.record_batch([*always.flatten(), *others], schema=schema)
 
 
-def _lists(array: NDArray[Any]) -> pa.Array:
+def _column(array: NDArray[Any]) -> Any:
+    if array.ndim == 1:
+        return array
     return pa.ListArray.from_arrays(
         np.arange(0, array.size + 1, array.shape[1], dtype=np.int32), array.ravel()
     )

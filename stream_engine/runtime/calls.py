@@ -31,6 +31,15 @@ class Call:
     then: Callable[[Any], Any]
     flight: Flight | None = None
     reply: Future[Any] | None = None
+    item: tuple[str, int] | None = None
+    """Where calls share a future, this one's stream and place in the result. A failure may stand there."""
+
+    def outcome(self) -> Any:
+        """The result, or the exception."""
+        if error := self.future.exception():
+            return error
+        result = self.future.result()
+        return result if self.item is None else result[self.item[0]][self.item[1]]
 
 
 class Calls:
@@ -47,21 +56,22 @@ class Calls:
         return [call.flight for call in self._queue if call.flight]
 
     def add(self, call: Call) -> None:
+        watched = bool(self._queue) and self._queue[-1].future is call.future
         self._queue.append(call)
-        call.future.add_done_callback(lambda _: self._wake.set())
+        if not watched:
+            call.future.add_done_callback(lambda _: self._wake.set())
 
     def next_result(self) -> tuple[Call, Any] | None:
         """The oldest call and its result, if it has one. A call that ended with its actor never has."""
         while self._queue:
             if not (call := self._queue[0]).future.done() or self._workers.is_lost(call.future):
                 return None
-            self.heard_at, error = time.monotonic(), call.future.exception()
-            if error and not call.reply:
-                raise error
-            self._queue.popleft()
-            if not error:
-                return call, call.future.result()
-            _refuse(call, UsageError(one_line(error, typed=False)))
+            self.heard_at, outcome = time.monotonic(), call.outcome()
+            if not isinstance(outcome, BaseException):
+                return self._queue.popleft(), outcome
+            if not call.reply:
+                raise outcome
+            _refuse(self._queue.popleft(), UsageError(one_line(outcome, typed=False)))
         self.heard_at = time.monotonic()
         return None
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -20,7 +20,7 @@ from stream_engine.runtime.delivery import Delivery
 from stream_engine.runtime.intake import Intake
 from stream_engine.runtime.job import Stream
 from stream_engine.runtime.messages import Answers, Condition, Cue, Learned
-from stream_engine.runtime.orders import Bundling, Order, place
+from stream_engine.runtime.orders import Bundling, Order, Placed, place
 from stream_engine.runtime.workers import Loss, Pixels, Workers
 from stream_engine.state.checkpoint import Record, Snapshot
 from stream_sources.feed import Batch
@@ -69,11 +69,14 @@ class Lane:
         """A lane that `pools` waits for this to be placed along with others."""
         return None if self._moving or self.calls else self._held
 
-    def follow(self, order: Order, results: Sequence[Future[Any]]) -> None:
-        """The order has been placed."""
-        for flight, answers, learned in zip(order.flights, results[::2], results[1::2], strict=True):
-            self.calls.add(Call(answers, partial(self._answered, flight), flight))
-            self.calls.add(Call(learned, partial(self._learned, flight.batch)))
+    def follow(self, order: Order, placed: Placed) -> None:
+        for index, flight in enumerate(order.flights):
+            answered, learned = partial(self._answered, flight), partial(self._learned, flight.batch)
+            self.calls.add(Call(placed.answered, answered, flight, item=(self.name, 2 * index)))
+            if flight is order.flights[-1]:
+                self.calls.add(Call(placed.learned, learned, item=(self.name, 0)))
+            else:
+                self.calls.add(Call(placed.answered, learned, item=(self.name, 2 * index + 1)))
         self._changed, self._held = True, None
 
     def record(self) -> Record:
@@ -247,7 +250,7 @@ class Lane:
         flights = [Flight(batch, pixels, (live and batch.rows[0].time) or now) for batch in batches]
         self._held = order = Order(self.name, flights, list(map(self._cue, batches)), pixels)
         if not self.pools:
-            self.follow(order, *place([order], self._workers))
+            self.follow(order, place([order], self._workers))
 
     def _cue(self, batch: Batch) -> Cue:
         labels, after_gap, self._after_gap = None, self._after_gap or batch.gap is not None, False

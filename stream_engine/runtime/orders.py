@@ -8,12 +8,10 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from stream_engine.runtime.calls import Flight
-from stream_engine.runtime.futures import derived
 from stream_engine.runtime.messages import Cue
 from stream_engine.runtime.workers import Pixels, Workers
 
@@ -47,24 +45,17 @@ class Bundling:
         return self.size
 
 
-def place(orders: Sequence[Order], workers: Workers) -> list[list[Future[Any]]]:
-    """For each order, the futures of its first batch's `Answers`, of its `Learned`, and so on.
+class Placed(NamedTuple):
+    """By stream, `answered` gives each batch's `Answers` and `Learned` in turn, but for the last `Learned`.
 
-    The last update is a call of its own, so that the answers leave before it runs.
+    That update is a call of its own, so that the answers leave before it runs.
     """
+
+    answered: Future[dict[str, list[Any]]]
+    learned: Future[dict[str, list[Any]]]
+
+
+def place(orders: Sequence[Order], workers: Workers) -> Placed:
     cues, first = {order.stream: order.cues for order in orders}, orders[0].stream
     answered = workers.do(first, "infer", cues, *(order.pixels for order in orders))
-    learned = workers.do(first, "learn", list(cues))
-    return [
-        [*_items(answered, order.stream, 2 * len(order.cues) - 1), *_items(learned, order.stream, 1)]
-        for order in orders
-    ]
-
-
-def _items(whole: Future[dict[str, list[Any]]], stream: str, count: int) -> list[Future[Any]]:
-    """A stream's results end early at a failure, which is then also that of all the rest."""
-
-    def item(index: int, results: dict[str, list[Any]]) -> Any:
-        return results[stream][min(index, len(results[stream]) - 1)]
-
-    return [derived(whole, partial(item, index)) for index in range(count)]
+    return Placed(answered, workers.do(first, "learn", list(cues)))

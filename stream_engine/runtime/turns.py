@@ -41,8 +41,9 @@ def pool(lanes: Collection[Lane], workers: Workers) -> None:
     for members in pools.values():
         orders = {lane: order for lane in members if (order := lane.order)}
         if orders and not any(lane.calls.unanswered for lane in members):
-            for lane, results in zip(orders, place(list(orders.values()), workers), strict=True):
-                lane.follow(orders[lane], results)
+            placed = place(list(orders.values()), workers)
+            for lane, order in orders.items():
+                lane.follow(order, placed)
 
 
 def _turn(lane: Lane) -> float:
