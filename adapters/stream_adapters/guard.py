@@ -46,6 +46,7 @@ class _Work:
     diverged: bool = False
     probes: tuple[Tensor, Tensor, Tensor] | None = None  # images, frozen logits, the learner's logits
     losing: bool = False
+    output: Output | None = None  # the learner's, if that is the one to give
 
 
 class Guard(Learner[Any]):
@@ -153,15 +154,9 @@ class Guard(Learner[Any]):
                 losing = self._watch.losing(frozen, adapted, self._stands_for(len(frozen)), losing)
             if losing:
                 stand_in = everything or plain_answer(self.source, images)
-        work = _Work(flaws, pending, diverged, probes, losing)
+        work = _Work(flaws, pending, diverged, probes, losing, output if stand_in is None else None)
         if stand_in is None:
-            return Answer(
-                logits,
-                features=output.features,
-                smoothed=output.smoothed,
-                work=work,
-                evidence=output.evidence,
-            )
+            return Answer(logits, work=work)
         smoothed = None if output.smoothed is None else self._output(stand_in).classes
         if (classes := len(self.class_names)) > self.source.num_classes:
             own = range(self.source.num_classes)
@@ -196,12 +191,17 @@ class Guard(Learner[Any]):
         before = self.learner.version
         self.learner.learn(work.pending)
         updates = self.learner.version - before
+        if type(self.learner) is Frozen:  # it has no state to go wrong
+            return updates
         with autograd(False):
             return updates + self._review(work, len(work.pending.images))
 
     def _with_features(self, images: Tensor) -> Answer:
         """Whoever answers has given them."""
         return self.answer(images)
+
+    def _output(self, answer: Answer) -> Output:
+        return (isinstance(answer.work, _Work) and answer.work.output) or super()._output(answer)
 
     def _ask(self, images: Tensor, flawed: Marks) -> tuple[Output, Pending | None]:
         """The learner's answers, with flawed frames set apart so that they sway no others."""

@@ -3,7 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
@@ -308,9 +308,15 @@ class Learner[OptionsT: Options](ABC):
         return Output(logits, probs, classes, features, answer.smoothed, answer.evidence if whole else None)
 
 
+def autograd(enabled: bool) -> AbstractContextManager[None]:
+    """Set the gradient mode for a block, whichever one the caller is in."""
+    return (
+        _out_of_inference(enabled) if torch.is_inference_mode_enabled() else torch.set_grad_enabled(enabled)
+    )
+
+
 @contextmanager
-def autograd(enabled: bool) -> Iterator[None]:
-    """Set the gradient mode, whichever one the caller is in."""
+def _out_of_inference(enabled: bool) -> Iterator[None]:
     with torch.inference_mode(False), torch.set_grad_enabled(enabled):
         yield
 
